@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+import numpy as np
+
 from . import passes, readers
 from .errors import FrontendError, UnsupportedError, located
-from .ir import MAIN, Program
+from .ir import Array, Program
 
 if TYPE_CHECKING:
     import tvm
@@ -23,9 +24,11 @@ if TYPE_CHECKING:
 class ReadOptions(TypedDict, total=False):
     format: str | None
     shapes: Mapping[str, Sequence[int | str | None]] | None
-    entry: str | None
+    entry: str | Sequence[str] | None
     outputs: Sequence[str] | None
     custom_ops: Mapping[str, Callable[..., Any]] | None
+    constants: Mapping[str, Any] | None
+    carry: Mapping[str, str] | None
 
 
 def read(
@@ -33,9 +36,11 @@ def read(
     *,
     format: str | None = None,
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
-    entry: str | None = None,
+    entry: str | Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     custom_ops: Mapping[str, Callable[..., Any]] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    carry: Mapping[str, str] | None = None,
 ) -> Program:
     """Read an ONNX, TFLite or StableHLO model into the shared graph.
 
@@ -44,11 +49,15 @@ def read(
             library gives.
         format: "onnx", "stablehlo" or "tflite". By default it is told from the content.
         shapes: Shapes for inputs, by name. A string in one is a size that each call decides.
-        entry: The signature or function to read.
+        entry: The signature or function to read, or a list of them that share weights and state.
         outputs: Names of tensors to return in place of the model's outputs.
         custom_ops: Functions that add or override operators, by the operator's name.
+        constants: Arrays for inputs, by name, which then become weights.
+        carry: For an input, the output that becomes its value in the next call. A `*` stands for
+            the same text in both names.
     """
-    return readers.read(source, read_options(shapes, entry, outputs, custom_ops), format)
+    options = read_options(shapes, entry, outputs, custom_ops, constants, carry)
+    return readers.read(source, options, format)
 
 
 def lower(
@@ -126,7 +135,9 @@ def _build(
         model = as_model(program, backend.compile(program), backend.target, threads, seed)
     if program.retain_source:
         build = partial(_build, is_variant=True, target=target, threads=threads, seed=seed)
-        model._variants = Variants(program.retain_source(), build, splits_names=not is_variant)
+        model._main._variants = Variants(
+            program.retain_source(), build, splits_names=not is_variant
+        )
     return model
 
 
@@ -138,7 +149,7 @@ def export(program: Program, path: Path, target: Any, threads: int | None) -> No
     with located(program.source):
         executable = backend.compile(program)
     interface = Interface.of(program, needs_alignment=executable.needs_alignment)
-    saving.write(path, saving.Saved(executable.library, vars(interface), backend.target, state=()))
+    saving.write(path, saving.Saved(executable.library, interface, backend.target, state=()))
 
 
 def for_model(program: Program, target: Any, threads: int | None) -> tuple[Program, Backend]:
@@ -150,8 +161,9 @@ def for_model(program: Program, target: Any, threads: int | None) -> tuple[Progr
     is_threaded = thread_count(threads) > 1 or (threads is None and target is not None)
     target = platforms.this_machine() if target is None else targets.parsed(target)
     targets.check_buildable(target)
-    called = replace(program, entries={MAIN: passes.seed_from_caller(program.main)})
-    return called, backends.for_target(target, threaded=is_threaded)
+    backend = backends.for_target(target, threaded=is_threaded)
+    with located(program.source):
+        return backend.with_own_state(program).map(passes.seed_from_caller), backend
 
 
 def as_model(
@@ -165,9 +177,11 @@ def as_model(
 
 def read_options(
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
-    entry: str | None = None,
+    entry: str | Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     custom_ops: Mapping[str, Callable[..., Any]] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    carry: Mapping[str, str] | None = None,
 ) -> readers.Options:
     """Check what a reader would take for a fault of the model."""
     if not isinstance(shapes or {}, Mapping):
@@ -176,8 +190,30 @@ def read_options(
         raise FrontendError(f"outputs= takes a list of one name or more, not {outputs!r}")
     if not all(map(callable, (custom_ops or {}).values())):
         raise FrontendError("custom_ops= takes a function for each name")
+    if not isinstance(constants or {}, Mapping):
+        raise FrontendError('constants= takes a dictionary, such as {"w": array}')
+    if not isinstance(carry or {}, Mapping) or not _are_names(
+        [*(carry or {}), *(carry or {}).values()]
+    ):
+        raise FrontendError('carry= takes a dictionary of names, such as {"past.*": "present.*"}')
+    single, several = (entry, ()) if entry is None or isinstance(entry, str) else (None, entry)
+    if entry is not single and not (_are_names(several) and 0 < len(several) == len({*several})):
+        raise FrontendError(f"entry= takes a name, or a list of different ones, not {entry!r}")
+    arrays = {name: _frozen(value) for name, value in (constants or {}).items()}
     sizes = {name: _sizes(name, shape) for name, shape in (shapes or {}).items()}
-    return readers.Options(sizes, entry, outputs, custom_ops or {})
+    return readers.Options(
+        sizes, single, outputs, custom_ops or {}, arrays, dict(carry or {}), tuple(several)
+    )
+
+
+def _are_names(names: object) -> bool:
+    return isinstance(names, Sequence) and all(isinstance(name, str) for name in names)
+
+
+def _frozen(value: Any) -> Array:
+    """A weight is read late, by when its owner may have changed the array."""
+    array = np.asarray(value)
+    return array.copy() if array.flags.writeable else array
 
 
 def _is_count(value: object) -> bool:

@@ -57,6 +57,11 @@ def ensure(condition: object, message: str) -> None:
         raise ModelError(message)
 
 
+def no_room(capacity: int) -> str:
+    """The whole message with which compiled code asks for more of a `Program`'s nth capacity."""
+    return f"the state needs more of capacity {capacity}"
+
+
 def printable(name: str) -> str:
     """A name from a model, with its control characters escaped."""
     if name.isprintable():

@@ -28,7 +28,7 @@ def two_entry_points():
         return replace(graph, inputs=graph.inputs[:1], outputs=graph.outputs[:1])
 
     entries = {"prefill": entry(8, Fn.TANH), "decode": entry(1, Fn.NEG)}
-    return Program(entries, (State("calls", np.array(5, "int32")),))
+    return Program(entries, (State.of("calls", np.array(5, "int32")),))
 
 
 def test_weights_are_keyed_by_content():

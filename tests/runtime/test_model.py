@@ -120,7 +120,7 @@ def test_outputs_share_no_memory_with_each_other_or_the_state(target):
     graph = graph_of(
         lambda x, total: [x + total, ops.reshape(x + total, [1, 3]), x + total], SCALE, SCALE
     )
-    state = State("total", np.zeros(3, "int32"))
+    state = State.of("total", np.zeros(3, "int32"))
     main = replace(graph.main, inputs=graph.inputs[:1], outputs=graph.outputs[:2])
     graph = Program({MAIN: main}, (state,))
     model = uf.compile(graph, target=target)

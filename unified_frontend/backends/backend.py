@@ -43,6 +43,10 @@ class Backend(ABC):
         """Run the pipeline on each entry point."""
         return passes.share_weights(program).map(functools.partial(passes.run, self.pipeline()))
 
+    def with_own_state(self, program: Program) -> Program:
+        """With its states in the form in which a `Model` keeps them."""
+        return program
+
     def operator(self, function: Function, node: Node) -> Expr | None:
         """See `lowering.Selector`, as for `kernel`."""
         return None

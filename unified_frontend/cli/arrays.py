@@ -34,6 +34,18 @@ def read(arguments: Sequence[str] | None, specs: Sequence[Spec]) -> dict[str, An
     return {str(name): _retyped(x, dtypes.get(str(name))) for name, x in inputs.items()}
 
 
+def named(arguments: Sequence[str]) -> dict[str, Array]:
+    """Arrays that all have names: from `NAME=FILE.npy`, or from a .npz file."""
+    found = {}
+    for argument in arguments:
+        given, _, file = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
+        for name, array in _load(Path(file), given or None):
+            if name is None:
+                raise InputError(f"{file}: its arrays have no names, so write NAME={file}")
+            found[name] = array
+    return found
+
+
 def _load(path: Path, name: str | None) -> list[tuple[str | None, Array]]:
     try:
         loaded = np.load(io.BytesIO(path.read_bytes()))

@@ -7,17 +7,21 @@ from collections.abc import Callable
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from .. import api, readers
 from ..errors import FrontendError, printable
+from ..ir import Program
 from ..verification import comparison, samples
 from ..verification.trial import Trial
 from . import arrays, display, drawing, reports
 from .display import working
 from .options import (
+    Carry,
+    Constants,
+    Entries,
     Entry,
     Format,
     Inputs,
@@ -30,6 +34,10 @@ from .options import (
     check_destination,
     read_options,
 )
+
+if TYPE_CHECKING:
+    from ..runtime import Model
+    from ..runtime.entry_point import EntryPoint
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 _ANSWER_IS_NO = 1
@@ -61,16 +69,24 @@ def inspect(
     entry: Entry = None,
     outputs: Outputs = None,
     format: Format = None,
+    constants: Constants = None,
+    carry: Carry = None,
 ) -> None:
     """Show a model's inputs, outputs and operators, and all that is unsupported."""
-    source, parsed = readers.Source.of(model), read_options(shapes, entry, outputs, format)
-    options = api.read_options(parsed["shapes"], entry, parsed["outputs"])
+    source, parsed = (
+        readers.Source.of(model),
+        read_options(shapes, entry, outputs, format, constants, carry),
+    )
+    options = api.read_options(
+        parsed["shapes"], entry, parsed["outputs"], None, parsed["constants"], parsed["carry"]
+    )
     with working("Reading"):
         translation = readers.translate(source, options, format)
-        whole = None if translation.refusals else readers.finish(translation, source)
+        whole = None if translation.refusals else readers.finish([translation], source)
     ends = [[spec for spec, _ in side] for side in (translation.inputs, translation.outputs)]
     given, returned = (whole.inputs, whole.outputs) if whole else ends
-    record = reports.summary(format or source.format(), translation, given, returned)
+    states = whole.states if whole else [state for state, _ in translation.states]
+    record = reports.summary(format or source.format(), translation, given, returned, states)
     if graph and whole:
         with working("Drawing"):
             drawing.draw(whole, graph)
@@ -101,13 +117,15 @@ def convert(
         typer.Option(metavar="JSON", help="A TVM target. One that names a CPU gets tuned kernels."),
     ] = None,
     shapes: Shapes = None,
-    entry: Entry = None,
+    entry: Entries = None,
     outputs: Outputs = None,
     format: Format = None,
+    constants: Constants = None,
+    carry: Carry = None,
 ) -> None:
     """Convert a model to Relax."""
     check_destination(out, model)
-    options = read_options(shapes, entry, outputs, format)
+    options = read_options(shapes, entry, outputs, format, constants, carry)
     with working("Converting"):
         module = api.load(
             model, keep_params_in_input=keep_params_in_input, target=target, **options
@@ -135,13 +153,15 @@ def compile(
         int | None, typer.Option(min=1, metavar="N", help="With 1, the code never uses threads.")
     ] = None,
     shapes: Shapes = None,
-    entry: Entry = None,
+    entry: Entries = None,
     outputs: Outputs = None,
     format: Format = None,
+    constants: Constants = None,
+    carry: Carry = None,
 ) -> None:
     """Compile a model to one file, which `run` and `Model.open` take."""
     check_destination(out, model)
-    options = read_options(shapes, entry, outputs, format)
+    options = read_options(shapes, entry, outputs, format, constants, carry)
     with working("Compiling"):
         api.export(api.read(model, **options), out, target, threads)
     _wrote(out)
@@ -164,22 +184,25 @@ def run(
     entry: Entry = None,
     outputs: Outputs = None,
     format: Format = None,
+    constants: Constants = None,
+    carry: Carry = None,
 ) -> None:
     """Run a model once, and summarize or save its outputs."""
     check_destination(out, model)
-    options = read_options(shapes, entry, outputs, format)
+    options = read_options(shapes, entry, outputs, format, constants, carry)
     with working("Preparing the model"):
         from ..runtime import Model, saving
 
         graph = None if saving.is_library(model) else api.read(model, **options)
-        if not graph and any(options.values()):
+        if not graph and any(value for key, value in options.items() if key != "entry"):
             raise FrontendError(f"{model}: it is compiled, so options for reading come too late")
-        ready = graph or Model.open(model, threads=threads, seed=seed)
+        ready = graph or _entry_point(Model.open(model, threads=threads, seed=seed), entry)
         feed = samples.arranged(ready.inputs, arrays.read(inputs, ready.inputs), seed)
-        if not isinstance(ready, Model):
-            ready = api.compile(ready, threads=threads, seed=seed)
+        call = (
+            api.compile(ready, threads=threads, seed=seed) if isinstance(ready, Program) else ready
+        )
     with working("Running"):
-        results = arrays.flattened(ready.outputs, ready(*feed.values()))
+        results = arrays.flattened(ready.outputs, call(*feed.values()))
     if out:
         arrays.write(out, results)
     record = reports.fed(arrays.flattened(ready.inputs, [*feed.values()]), None if inputs else seed)
@@ -201,9 +224,10 @@ def verify(
     entry: Entry = None,
     outputs: Outputs = None,
     format: Format = None,
+    constants: Constants = None,
 ) -> None:
     """Compare with ONNX Runtime, LiteRT or XLA, and name the first node that differs."""
-    options = read_options(shapes, entry, outputs, format)
+    options = read_options(shapes, entry, outputs, format, constants)
     with working("Compiling and comparing"):
         trial, record = _trial(model, options, inputs, seed)
         report = comparison.check(trial, tolerance)
@@ -226,9 +250,10 @@ def bench(
     entry: Entry = None,
     outputs: Outputs = None,
     format: Format = None,
+    constants: Constants = None,
 ) -> None:
     """Time a model beside ONNX Runtime, LiteRT or XLA."""
-    options = read_options(shapes, entry, outputs, format)
+    options = read_options(shapes, entry, outputs, format, constants)
     with working("Compiling and timing"):
         from ..verification import timing
 
@@ -240,6 +265,12 @@ def bench(
             nodes = timing.profile(trial, threads, seconds)
         record["profile"] = list(map(dataclasses.asdict, nodes))
     _report(model, record, json, reports.show_bench)
+
+
+def _entry_point(model: Model, name: str | None) -> EntryPoint:
+    if name is not None and name not in model.entries:
+        raise FrontendError(f"--entry is {name!r}, but it was compiled with {[*model.entries]}")
+    return model.entries[name or next(iter(model.entries))]
 
 
 def _trial(

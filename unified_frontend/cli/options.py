@@ -11,6 +11,7 @@ import typer
 
 from ..api import ReadOptions
 from ..errors import FrontendError
+from . import arrays
 
 _READING = "Reading the model"
 
@@ -29,6 +30,32 @@ Shapes = Annotated[
 Entry = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="The signature or function.", rich_help_panel=_READING),
+]
+Entries = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--entry",
+        metavar="NAME",
+        help="The signature or function. Repeat it for several that share weights and state.",
+        rich_help_panel=_READING,
+    ),
+]
+Carry = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="INPUT=OUTPUT",
+        help="Feed an output to the next call, as 'past.*=present.*'. Repeatable.",
+        rich_help_panel=_READING,
+    ),
+]
+Constants = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--constants",
+        metavar="[NAME=]FILE",
+        help="Make inputs weights: one from a .npy file, or all of a .npz file. Repeatable.",
+        rich_help_panel=_READING,
+    ),
 ]
 Outputs = Annotated[
     list[str] | None,
@@ -72,10 +99,29 @@ def check_destination(out: Path | None, model: Path) -> None:
 
 
 def read_options(
-    shapes: Sequence[str] | None, entry: str | None, outputs: list[str] | None, format: str | None
+    shapes: Sequence[str] | None,
+    entries: Sequence[str] | str | None,
+    outputs: list[str] | None,
+    format: str | None,
+    constants: Sequence[str] | None,
+    carry: Sequence[str] | None = None,
 ) -> ReadOptions:
-    parsed = dict(map(_shape, shapes or ()))
-    return ReadOptions(shapes=parsed or None, entry=entry, outputs=outputs or None, format=format)
+    is_single = isinstance(entries, list) and len(entries) == 1
+    return ReadOptions(
+        shapes=dict(map(_shape, shapes or ())) or None,
+        entry=entries[0] if entries and is_single else entries or None,
+        outputs=outputs or None,
+        format=format,
+        constants=arrays.named(constants or ()) or None,
+        carry=dict(map(_pair, carry or ())) or None,
+    )
+
+
+def _pair(text: str) -> tuple[str, str]:
+    source, _, target = text.partition("=")
+    if not source or not target:
+        raise FrontendError(f"--carry is {text!r}, but must be like 'past.*=present.*'")
+    return source, target
 
 
 def _shape(text: str) -> tuple[str, list[int | str]]:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..ir import Array, Spec, dims, ops, types
+from ..ir import Array, Spec, State, dims, ops, types
 from ..readers.translation import Translation
 from ..verification.report import Report
 from .display import milliseconds, say, size, table
@@ -22,7 +22,11 @@ _SHOWN_VALUES, _SHOWN_NODES = 4, 20
 
 
 def summary(
-    format: str, translation: Translation, inputs: Sequence[Spec], outputs: Sequence[Spec]
+    format: str,
+    translation: Translation,
+    inputs: Sequence[Spec],
+    outputs: Sequence[Spec],
+    states: Sequence[State],
 ) -> Record:
     constants = (n.op for n in translation.builder.nodes if isinstance(n.op, ops.Constant))
     weights = [constant.type for constant in constants if constant.name is not None]
@@ -31,9 +35,10 @@ def summary(
     operators = Counter(origin.operator for origin in translation.operators)
     return {
         "format": format,
+        "entries": list(translation.entry_points),
         "inputs": list(map(_spec, inputs)),
         "outputs": list(map(_spec, outputs)),
-        "state": [_array(state.name, state.initial) for state, _ in translation.states],
+        "state": [_array(state.name, state.spec) for state in states],
         "parameters": {"tensors": len(weights), "elements": sum(counts), "bytes": -(-bits // 8)},
         "operators": dict(operators.most_common()),
         "unsupported": [
@@ -49,6 +54,7 @@ def show_summary(record: Record) -> None:
         f"{_FORMAT_NAMES[record['format']]}, {sum(operators.values()):,} nodes, "
         f"{weights['elements']:,} parameters ({size(weights['bytes'])})"
     )
+    table("Entry points", ([name] for name in record["entries"]), "<")
     for title in ("inputs", "outputs", "state"):
         _show_tensors(title.capitalize(), record[title])
     table("Operators", ((f"{count:,}", name) for name, count in operators.items()), "><")
@@ -65,7 +71,7 @@ def _spec(spec: Spec) -> Record:
     return dataclasses.asdict(spec) | {"dtype": spec.dtype.name}
 
 
-def _array(name: str, array: Array) -> Record:
+def _array(name: str, array: Array | Spec) -> Record:
     return {"name": name, "dtype": array.dtype.name, "shape": array.shape}
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
-from .graph import Op, Region
+from .graph import Op, Region, Value
 from .ops import Constant
 from .printer import show
 from .signature import Spec
@@ -31,12 +31,22 @@ class Graph:
     body: Region
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
+    name: str = field(default=MAIN, kw_only=True)
+    """What `entry=` called it."""
     is_seeded: bool = field(default=False, kw_only=True)
     """Whether its random operators draw from a uint64 counter that the caller passes."""
     weight_params: tuple[Constant, ...] = field(default=(), kw_only=True)
     """The weights that the caller passes."""
     pinned: frozenset[Op] = field(default=frozenset(), kw_only=True)
     """The weights that were read while tracing, as for a shape. They cannot be parameters."""
+    appended: frozenset[int] = field(default=frozenset(), kw_only=True)
+    """The states that it writes only past their ends, where a failed call leaves no trace."""
+
+    @cached_property
+    def states(self) -> list[tuple[Value, Value]]:
+        """Each state before and after a call."""
+        inputs, outputs = (sum(x.part_count for x in side) for side in (self.inputs, self.outputs))
+        return [*zip(self.body.params[inputs:], self.body.results[outputs:], strict=False)]
 
     def __repr__(self) -> str:
         return show(self.body, self.inputs)
@@ -46,8 +56,19 @@ class Graph:
 class State:
     """A tensor that a model keeps from one call to the next."""
 
-    name: str
-    initial: Array
+    spec: Spec
+    initial: Array | None
+    """`None` is zeros, with each open size 0 unless it is among the program's `state_sizes`."""
+    key: Hashable
+    """Entry points share the states whose keys are equal."""
+
+    @staticmethod
+    def of(name: str, initial: Array, key: Hashable = None) -> State:
+        return State(Spec(name, initial.dtype, initial.shape), initial, key or object())
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,6 +83,15 @@ class Program:
     """If a rank depends on the sizes of a call, which sizes. The graphs then serve one rank."""
     retain_source: Callable[[], Reread] | None = field(default=None, kw_only=True)
     """Keeps the model as it is now, for calls whose sizes the graphs do not serve."""
+    capacities: tuple[str, ...] = field(default=(), kw_only=True)
+    """The open sizes of states that the caller makes larger when a call asks for it."""
+
+    @property
+    def state_sizes(self) -> tuple[str, ...]:
+        """The open sizes of states that inputs have too, so that a first call decides them."""
+        given = {n for graph in self.entries.values() for spec in graph.inputs for n in spec.shape}
+        sizes = dict.fromkeys(size for state in self.states for size in state.spec.shape)
+        return tuple(size for size in sizes if isinstance(size, str) and size in given)
 
     @property
     def main(self) -> Graph:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from ..errors import printable
+from .graph import Value
 from .types import DType, TensorType
 
 T = TypeVar("T")
@@ -48,3 +49,11 @@ def grouped(specs: Iterable[Spec], parts: Iterable[T]) -> Iterator[tuple[Spec, S
     remaining = iter(parts)
     for spec in specs:
         yield spec, [next(remaining) for _ in range(spec.part_count)]
+
+
+def respecified(specs: tuple[Spec, ...], values: tuple[Value, ...]) -> tuple[Spec, ...]:
+    """With the shapes that their values have now."""
+    return tuple(
+        spec if spec.is_sequence else replace(spec, shape=Spec.of(spec.name, parts[-1].type).shape)
+        for spec, parts in grouped(specs, values)
+    )

@@ -34,7 +34,7 @@ class Weights(Mapping[bytes, Constant]):
                 self._add(constant, by_sample[_sample(constant.load()) if group[1:] else b""])
 
     def _add(self, constant: Constant, candidates: list[Constant]) -> None:
-        twins = (other for other in candidates if _same_bits(constant.load(), other.load()))
+        twins = (other for other in candidates if same_bits(constant.load(), other.load()))
         if twin := next(twins, None):
             self.duplicates[constant] = twin
         else:
@@ -55,7 +55,7 @@ def _sample(array: Array) -> bytes:
     return array.flat[:: array.size // _SAMPLES | 1].tobytes()
 
 
-def _same_bits(a: Array, b: Array) -> bool:
+def same_bits(a: Array, b: Array) -> bool:
     """Not `==`, for which NaN differs from itself and the two zeros are equal."""
     starts = range(0, a.size, _CHUNK)
     return all(a.flat[i : i + _CHUNK].tobytes() == b.flat[i : i + _CHUNK].tobytes() for i in starts)

@@ -13,6 +13,7 @@ from tvm import relax, tirx
 
 from ..codegen.sequential import copy_kernel
 from ..ir import Node, Value
+from ..ir.names import PRIVATE
 from ..plan import Block, Branch, Loop
 from .function import Expr, Function, Module, closed_on_error
 
@@ -40,7 +41,7 @@ class _Closure:
         """A function of the closure and `count` objects that gives `body(function, *objects)`."""
         function = Function(self.module)
         closure, *objects = (relax.Var(name, _ANY) for name in ("closure", "carried")[: count + 1])
-        scope = function.builder.function(name, [closure, *objects], private=True)
+        scope = function.builder.function(PRIVATE + name, [closure, *objects], private=True)
         with closed_on_error(function.builder), scope:
             with function.builder.dataflow():
                 parts = function.match(closure, relax.TupleType([_ANY, _ANY]))
@@ -60,7 +61,9 @@ def _define(
 ) -> Expr:
     """A function that may call itself: `body` gets its global name."""
     signature = relax.Function.create_empty(params, type)
-    handle = module.builder.add_func(signature.with_attr("distinct", module.names(name)), name)
+    handle = module.builder.add_func(
+        signature.with_attr("distinct", module.names(name)), PRIVATE + name
+    )
     module.builder.update_func(
         handle, module.builder.normalize(relax.Function(params, body(handle), type))
     )

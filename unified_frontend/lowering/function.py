@@ -12,9 +12,9 @@ from tvm import relax, tirx
 from ..codegen.expressions import size_expression
 from ..codegen.kernel import Argument, Kernel, Launch
 from ..ir import Array, Dim, Symbolic, TensorType, Value, dims
+from ..ir.names import PRIVATE, Names
 from ..plan import Packed, WeightBlock
 from ..tensors import borrow, to_tensor
-from .names import Names
 
 Expr: TypeAlias = relax.Expr
 
@@ -36,8 +36,8 @@ def closed_on_error(builder: Any) -> Iterator[None]:
 class Module:
     """What the functions of one IRModule share. Its code refers to each weight by key."""
 
-    def __init__(self) -> None:
-        self.builder = relax.BlockBuilder()
+    def __init__(self, entries: Iterable[str]) -> None:
+        self.builder, self.entries = relax.BlockBuilder(), tuple(entries)
         self.names = Names()
         self._weights: dict[Hashable, Expr] = {}
         self._routines: dict[tirx.PrimFunc, str] = {}
@@ -52,7 +52,7 @@ class Module:
 
     def define(self, function: tirx.PrimFunc, name: str) -> relax.GlobalVar:
         """Prefixed, because a kernel named `sin` or `erf` would take the C library's place."""
-        return self.builder.add_func(function, f"uf_{name}")
+        return self.builder.add_func(function, PRIVATE + name)
 
     def define_routine(self, function: tirx.PrimFunc, name: str) -> str:
         if function not in self._routines:
@@ -63,7 +63,7 @@ class Module:
 class Function:
     def __init__(self, module: Module) -> None:
         self.module, self.builder = module, module.builder
-        self.names = Names()
+        self.names = Names(module.entries)
         self.values: dict[Value, Expr] = {}
         self.symbols: dict[Symbolic, tirx.Expr] = {}
         self.hint = "value"

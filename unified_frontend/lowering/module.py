@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
-from tvm import relax
+import numpy as np
+from tvm import relax, topi
 
 from ..codegen.kernel import Kernel, Launch, kernel_name
 from ..codegen.sequential import copy_kernel
 from ..codegen.stages import TOKEN, StageWriter
 from ..errors import located
-from ..ir import Graph, Node, Program
+from ..ir import Graph, Node, Program, State, dims, ops
+from ..ir.names import PRIVATE
 from ..ir.signature import grouped
 from ..plan import (
     Block,
@@ -56,7 +58,7 @@ def lower(program: Program, plan: Callable[[Graph], Block], selector: Selector) 
 
 class _Emitter:
     def __init__(self, selector: Selector, blocks: Mapping[str, Block]) -> None:
-        self.module, self._selector = Module(), selector
+        self.module, self._selector = Module(blocks), selector
         weights = WeightBlock()
         steps = (step for block in blocks.values() for step in block.walk())
         self._stages = {
@@ -94,9 +96,25 @@ class _Emitter:
             builder.emit_func_output(result)
 
     def initial_state(self, program: Program) -> None:
-        with self.module.builder.function("initial_state", []):
-            states = [constant(as_stored(state.initial)) for state in program.states]
-            self.module.builder.emit_func_output(relax.Tuple(states))
+        """It takes the program's `state_sizes` as a shape, if there are any."""
+        function, builder = Function(self.module), self.module.builder
+        sizes = {name: dims.symbol(name) for name in program.state_sizes}
+        function.define(sizes.values())
+        given = relax.Var("sizes", relax.ShapeType([*map(function.size, sizes.values())]))
+
+        def initial(state: State) -> Expr:
+            if state.initial is not None:
+                return constant(as_stored(state.initial))
+            shape = [sizes.get(n, 0) if isinstance(n, str) else n for n in state.spec.shape]
+            element = as_stored(np.zeros((), state.spec.dtype))
+            extents = [*map(function.size, [*shape, *element.shape])]
+            zeros: Expr = builder.emit_te(
+                topi.full, extents, element.dtype.name, 0, primfunc_name_hint=f"{PRIVATE}zeros"
+            )
+            return zeros
+
+        with builder.function("initial_state", [given] if sizes else []):
+            builder.emit_func_output(relax.Tuple(list(map(initial, program.states))))
 
     def block(self, function: Function, block: Block, arguments: Sequence[Expr]) -> list[Expr]:
         function.values.update(zip(block.params, arguments, strict=True))
@@ -132,6 +150,8 @@ class _Emitter:
                 return lower_branch(function, step, self.block)
             case Loop():
                 return lower_loop(function, step, self.block)
+            case View() if not isinstance(node.op, ops.Reshape):
+                return [function[node.inputs[0]]]
             case View():
                 view = as_operator(function, node)
                 assert view is not None

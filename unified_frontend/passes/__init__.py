@@ -7,8 +7,10 @@ from collections.abc import Callable
 from ..ir import Node
 from .absorb import absorb
 from .attention import recognize_attention
+from .caches import caches_in_place
 from .checks import checks_as_sizes
 from .complex import split_complex
+from .compressed_weights import keep_compressed
 from .constants import fold_constants, inline_small_weights, share_weights
 from .decompose import decompose
 from .layout import channels_last
@@ -24,9 +26,11 @@ __all__ = [
     "Pass",
     "absorb",
     "block_long_sums",
+    "caches_in_place",
     "channels_last",
     "fold_constants",
     "graph_pass",
+    "keep_compressed",
     "legalize",
     "quantized_products",
     "recognize_attention",

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..ir import Graph, Node, Program, Value, dims, ops, types
 from ..ir.builder import materialize
-from ..ir.ops.constants import derived_key
+from ..ir.ops.constant_values import constant_key
 from ..ir.ops.literals import SMALL
 from ..ir.patterns import Rules, made_by, rule
 from ..ir.rewrite import rewrite
@@ -53,17 +53,14 @@ def fold_constants(graph: Graph) -> Graph:
         op = node.op
         if not node.outputs or not node.outputs[0].is_constant:
             return None
-        recipe = (
-            (op.key,) if isinstance(op, ops.Constant) else (op, *(keys[x] for x in node.inputs))
-        )
-        for position, value in enumerate(node.outputs):
-            keys[value] = derived_key(value.type, position, *recipe)
         if len(node.outputs) != 1 or isinstance(op, ops.Constant):
             return None
+        (value,) = node.outputs
         (stored,) = dims.as_ints([sum(x.type.size for x in inputs if x.made_by(ops.Constant))])
         is_repeated = isinstance(op, ops.Expand) and not value.type.at_most(1)
         if is_repeated or not value.type.at_most(max(2 * stored, _ALWAYS_FOLDED)):
             return None
-        return ops.Constant(value.type, functools.partial(materialize, value), keys[value])()
+        key = constant_key(value, keys)
+        return ops.Constant(value.type, functools.partial(materialize, value), key)()
 
     return rewrite(graph, folded)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ..ir import Fn, Value, dims, ops
+from ..ir import Fn, Value, dims, ops, types
 from ..ir.patterns import (
     Match,
     Pattern,
@@ -89,8 +89,8 @@ def _mean(operand: Pattern, name: str) -> Pattern:
 
 def _over_root_mean_square(numerator: Pattern) -> Pattern:
     variance = _mean(y * y, "square") + number("epsilon")
-    named = numerator.named("y")
-    return named * call(Fn.RSQRT, variance) | named / call(Fn.SQRT, variance)
+    named, root = numerator.named("y"), call(Fn.SQRT, variance)
+    return named * call(Fn.RSQRT, variance) | named / root | named * (1 / root)
 
 
 @_on_floats(_over_root_mean_square(x - _mean(x, "plain")))
@@ -105,6 +105,39 @@ def _rms_norm(x: Value, total: ops.Reduce, epsilon: float) -> Value:
     return ops.normalize(x, total.axes, epsilon, centered=False)
 
 
+def _half(name: str, is_second: bool) -> Pattern:
+    """The first or second half of the last axis of `x`, perhaps widened."""
+
+    def is_half(value: Value, match: Match) -> bool:
+        *outer, length = match["x"].shape
+        starts = (*[0] * len(outer), length // 2 if is_second else 0)
+        whole = ops.Slice(starts, (1,) * len(starts), (*outer, length // 2))
+        return bool(length % 2 == 0 and value.made_by(ops.Slice) == whole)
+
+    half = made_by(ops.Slice, x).where(is_half)
+    return (half | made_by(ops.Cast, half)).named(name)
+
+
+def _joined(first: Pattern, second: Pattern) -> Pattern:
+    joined = made_by(ops.Concat, first, second)
+    return joined.where(lambda value, _: value.made_by(ops.Concat) == ops.Concat(value.rank - 1))
+
+
+_A, _B, _COS, _SIN = _half("a", False), _half("b", True), var("cos"), var("sin")
+_BY_HALVES = _joined(_A * _COS - _B * _SIN, _B * _COS + _A * _SIN)
+_BY_ROTATED_HALF = x * _COS + _joined(-_B, _A) * _SIN
+
+
+@rule(_BY_HALVES | _BY_ROTATED_HALF)
+def _rotary(root: Value, x: Value, cos: Value, sin: Value) -> Value | None:
+    """concat(a * cos - b * sin, b * cos + a * sin) for the halves a and b of x → rotary(x)"""
+    fits = types.is_float(root.dtype) and x.shape == root.shape and cos.rank == sin.rank == x.rank
+    if not fits or 1 in (cos.shape[-1], sin.shape[-1]):
+        return None
+    return ops.Rotary()(ops.cast(x, root.dtype), cos, sin)
+
+
 recognize = Pass(
-    "recognize", Rules(_unbounded_max, _sigmoid, _silu, _gelu, _softmax, _layer_norm, _rms_norm)
+    "recognize",
+    Rules(_unbounded_max, _sigmoid, _silu, _gelu, _softmax, _layer_norm, _rms_norm, _rotary),
 )

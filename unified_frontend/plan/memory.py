@@ -7,7 +7,7 @@ places of its own results.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from ..ir import Node, Region, Value, ops
 from .aliases import in_place_updates
@@ -15,9 +15,11 @@ from .arena import Arenas, Span
 from .steps import Arena, Block, Branch, Call, Check, Copy, Loop, Place, ReadSizes, Stage, Step
 
 
-def place_stage(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value]) -> Stage:
+def place_stage(
+    nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value], in_place: Set[Node]
+) -> Stage:
     """Conditions on sizes from outside are left out, since the caller checks them earlier."""
-    allocator = _Allocator()
+    allocator = _Allocator(in_place)
     targets = [Value(value.type) for value in outputs]
     allocator.places |= {value: Place(value) for value in inputs}
     made = {x for node in nodes if not isinstance(node.op, ops.Constant) for x in node.outputs}
@@ -33,11 +35,11 @@ def place_stage(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequenc
 
 
 class _Allocator:
-    def __init__(self) -> None:
+    def __init__(self, in_place: Set[Node]) -> None:
         self.places: dict[Value, Place] = {}
         self.arenas = Arenas()
         self._spans: dict[Place, Span] = {}
-        self._in_place: set[Node] = set()
+        self._in_place = set(in_place)
 
     def owner(self, value: Value) -> Value:
         """The value whose memory this one is in."""

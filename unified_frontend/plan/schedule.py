@@ -7,9 +7,10 @@ from dataclasses import replace
 from itertools import groupby
 
 from ..ir import Graph, Node, Region, Symbolic, Value, dims, ops
-from .aliases import are_unshared, in_place_updates, is_fresh
+from .aliases import are_unshared, in_place_updates, is_fresh, unreshaped
 from .memory import place_stage
 from .steps import Block, Branch, Call, Check, Copy, Loop, ReadSizes, Step, View
+from .updates import state_updates, temporary_updates, with_late_updates
 
 
 def plan_calls(graph: Graph) -> Block:
@@ -21,11 +22,22 @@ def plan_stages(graph: Graph, has_routine: Callable[[Node], bool]) -> Block:
     """As few steps as can be: each run of nodes that `has_routine` accepts is one `Stage`.
 
     The inputs may be the caller's own arrays, at any alignment, and each result can be handed over:
-    it shares memory with no input, weight or other result.
+    it shares memory with no input, weight or other result. A state that is only scattered into, or
+    left alone, stays in its memory.
     """
-    block = _StagingScheduler(has_routine).block(graph.body)
-    pairs = zip(block.results, are_unshared(block.results), strict=True)
-    results = [x if is_unshared else Value(x.type) for x, is_unshared in pairs]
+    body = with_late_updates(graph)
+    updates, first = state_updates(graph, body), len(body.results) - len(graph.states)
+    in_place = temporary_updates(body).union(*updates.values())
+    block = _StagingScheduler(has_routine).block(body, in_place)
+    states = {block.results[first + position] for position in updates}
+    results = [
+        x
+        if i - first in updates or (is_unshared and unreshaped(x) not in states)
+        else Value(x.type)
+        for i, (x, is_unshared) in enumerate(
+            zip(block.results, are_unshared(block.results), strict=True)
+        )
+    ]
     copies = [Copy(x, y) for x, y in zip(block.results, results, strict=True) if x is not y]
     return replace(block, steps=[*block.steps, *copies], results=results)
 
@@ -81,11 +93,14 @@ class _StagingScheduler(_Scheduler):
 
     def region_steps(self, region: Region, in_place: Set[Node]) -> Iterator[Step]:
         shaping = _shaping_symbols(region)
-        runs = groupby(region.nodes, lambda n: n not in in_place and self._fits(n, shaping))
+        runs = groupby(region.nodes, lambda node: self._fits(node, shaping))
         for fits, group in runs:
             nodes = list(group)
             if fits and not all(map(_is_free, nodes)):
-                yield place_stage(nodes, *_ends(nodes, region))
+                own, (inputs, outputs) = in_place & {*nodes}, _ends(nodes, region)
+                views = _in_memory_of(inputs, nodes, own)
+                yield place_stage(nodes, inputs, [x for x in outputs if x not in views], own)
+                yield from map(View, views.values())
             else:
                 for node in nodes:
                     yield from self.node_steps(node, in_place)
@@ -106,6 +121,20 @@ class _StagingScheduler(_Scheduler):
         if isinstance(op, ops.Measure):
             return len(op.names) == 1 and op.names[0] not in shaping
         return _is_free(node) or self._has_routine(node)
+
+
+def _in_memory_of(
+    inputs: Sequence[Value], nodes: Sequence[Node], in_place: Set[Node]
+) -> dict[Value, Node]:
+    """The values that a stage leaves in its inputs by updating those, and their nodes."""
+    found: dict[Value, Node] = {}
+    for node in nodes:
+        is_update = node in in_place and node.inputs[0] in inputs
+        if is_update or (
+            (node in in_place or isinstance(node.op, ops.Reshape)) and node.inputs[0] in found
+        ):
+            found[node.outputs[0]] = node
+    return found
 
 
 def _is_free(node: Node) -> bool:

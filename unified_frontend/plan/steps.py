@@ -20,7 +20,7 @@ class Call:
 
 @dataclass(frozen=True)
 class View:
-    """A reshape, whose result is in the memory of its operand."""
+    """A result in the memory of the first operand: of a reshape, or of a finished update."""
 
     node: Node
 

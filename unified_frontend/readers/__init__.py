@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import copy
 import importlib
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ..errors import FrontendError, located
-from ..ir import Program
+from ..ir import MAIN, Program
+from ..ir.names import Names
 from ..ir.program import Reread
+from .entries import joined
 from .source import FORMATS, Source
 from .translation import Options, Translation
 
@@ -31,15 +34,32 @@ def translate(source: Source, options: Options, format: str | None = None) -> Tr
 
 def read(model: Any, options: Options, format: str | None = None) -> Program:
     source = Source.of(model)
-    return finish(translate(source, options, format), source)
+    entries: Sequence[str | None] = options.entries or (options.entry,)
+    return finish([translate(source, replace(options, entry=x), format) for x in entries], source)
 
 
-def finish(translation: Translation, source: Source) -> Program:
-    with located(source.name), translation.builder.active():
-        program = translation.finish(source.name)
-    if translation.has_loose_sizes and translation.open_inputs:
-        return replace(program, retain_source=partial(_retained, source, translation.options))
-    return program
+def finish(translations: Sequence[Translation], source: Source) -> Program:
+    """One program of the translations of all the entry points that were asked for."""
+    first, options, names = translations[0], translations[0].options, Names()
+    programs = {}
+    with located(source.name):
+        for each in translations:
+            is_named = options.entries and each.options.entry != MAIN
+            with each.builder.active():
+                programs[names(str(each.options.entry)) if is_named else MAIN] = each.finish(
+                    source.name
+                )
+        inputs = [*dict.fromkeys(spec.name for each in translations for spec, _ in each.inputs)]
+        for option, given in {"shapes": options.shapes, "constants": options.constants}.items():
+            if strangers := given.keys() - inputs:
+                raise FrontendError(
+                    f"{option}= names {sorted(strangers)}, but the inputs are {inputs}"
+                )
+        if options.entries or options.carry:
+            return joined(programs, options.carry)
+    if first.has_loose_sizes and first.open_inputs:
+        return replace(programs[MAIN], retain_source=partial(_retained, source, options))
+    return programs[MAIN]
 
 
 def _retained(source: Source, options: Options) -> Reread:

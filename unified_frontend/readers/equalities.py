@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..errors import AssumptionError
-from ..ir import Dim, Graph, Node, Spec, Symbolic, Value, dims, ops
+from ..ir import Dim, Graph, Node, Symbolic, Value, dims, ops
 from ..ir.rewrite import Rewriter
-from ..ir.signature import grouped
+from ..ir.signature import respecified
 
 
 def merge_equal_sizes(graph: Graph) -> Graph:
@@ -27,8 +27,8 @@ def merge_equal_sizes(graph: Graph) -> Graph:
     graph = _Merger(merged).graph(graph)
     return replace(
         graph,
-        inputs=_respecified(graph.inputs, graph.body.params),
-        outputs=_respecified(graph.outputs, graph.body.results),
+        inputs=respecified(graph.inputs, graph.body.params),
+        outputs=respecified(graph.outputs, graph.body.results),
     )
 
 
@@ -45,10 +45,3 @@ class _Merger(Rewriter):
     def replace(self, node: Node, inputs: tuple[Value, ...]) -> list[Value] | None:
         is_met = isinstance(node.op, ops.Require) and dims.substitute(node.op.zero, self.sizes) == 0
         return [] if is_met else None
-
-
-def _respecified(specs: tuple[Spec, ...], values: tuple[Value, ...]) -> tuple[Spec, ...]:
-    return tuple(
-        spec if spec.is_sequence else replace(spec, shape=Spec.of(spec.name, parts[-1].type).shape)
-        for spec, parts in grouped(specs, values)
-    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from inspect import Parameter, Signature
 from typing import Any
@@ -28,6 +28,7 @@ from ..ir import (
 )
 from ..library.rules import Parameters, Rule, as_results, call, refuse_attributes
 from . import custom
+from .constants import with_constants
 from .equalities import merge_equal_sizes
 
 Declared = Sequence[int | str | None]
@@ -47,6 +48,10 @@ class Options:
     entry: str | None = None
     outputs: Sequence[str] | None = None
     custom_ops: Mapping[str, Rule] = field(default_factory=dict)
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    carry: Mapping[str, str] = field(default_factory=dict)
+    entries: Sequence[str] = ()
+    """If a list of entry points is read, all of them. `entry` is then each in turn."""
 
 
 class Translation:
@@ -66,6 +71,8 @@ class Translation:
         """The named tensors that operators gave, in the order of the model."""
         self.refusals: dict[tuple[str, str], list[Origin]] = defaultdict(list)
         """The nodes that were refused, by operator and reason."""
+        self.entry_points: Sequence[str] = ()
+        """What `entry=` can name in this model."""
         self.has_loose_sizes = False
         """Whether the format lets a call break the sizes' names, and change a rank."""
         self.open_rank: str | None = None
@@ -99,10 +106,10 @@ class Translation:
         if value is not UNKNOWN:
             self.outputs.append((Spec.of(name, value.type), [value]))
 
-    def state(self, name: str, initial: Array) -> Value:
+    def state(self, name: str, initial: Array, key: Hashable = None) -> Value:
         """Declare a tensor that lasts from call to call; see `new_states`."""
         value = Value(TensorType(initial.dtype, initial.shape))
-        self.states.append((State(name, initial), value))
+        self.states.append((State.of(name, initial, key), value))
         return value
 
     def custom_rule(self, *names: str) -> Rule | None:
@@ -150,9 +157,6 @@ class Translation:
     def finish(self, source: str) -> Program:
         if self.refusals:
             raise UnsupportedError("\n".join(["it needs what is not supported:", *self.report()]))
-        names = [spec.name for spec, _ in self.inputs]
-        if strangers := self.options.shapes.keys() - names:
-            raise FrontendError(f"shapes= names {sorted(strangers)}, but the inputs are {names}")
         states = [value for _, value in self.states]
         params = [part for _, parts in self.inputs for part in parts] + states
         results = [part for _, parts in self.outputs for part in parts]
@@ -161,10 +165,11 @@ class Translation:
             self.builder.finish(params, results),
             tuple(spec for spec, _ in self.inputs),
             tuple(spec for spec, _ in self.outputs),
+            name=self.options.entry or MAIN,
             pinned=frozenset(self.builder.inspected),
         )
         kept = tuple(state for state, _ in self.states)
-        entries = {MAIN: merge_equal_sizes(graph)}
+        entries = {MAIN: with_constants(merge_equal_sizes(graph), self.options.constants)}
         return Program(entries, kept, source=source, open_rank=self.open_rank)
 
     @property

@@ -1,5 +1,7 @@
 """Calling, saving and opening a compiled model."""
 
-from .model import Interface, Model, thread_count
+from .interface import Interface
+from .machine import thread_count
+from .model import Model
 
 __all__ = ["Interface", "Model", "thread_count"]

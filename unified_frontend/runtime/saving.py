@@ -14,7 +14,7 @@ import re
 import struct
 import tempfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,12 +27,12 @@ import tvm_ffi
 from ..errors import FrontendError, ensure, located, printable
 from ..ir import Array, Spec
 from . import platforms
+from .interface import Interface, Signature
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"UFMODEL\n"
 _LIBRARY = re.compile(rb"\x7fELF|\xcf\xfa\xed\xfe")  # how one starts on Linux, and on macOS
 _SIDES = ("inputs", "outputs")
-_CALLING = ("state_count", "is_seeded", "needs_alignment")
 _FOOTER = struct.Struct("<QII8s")  # the record's length, the CRC-32 of all before, version, magic
 
 
@@ -47,8 +47,7 @@ class Library(tvm.runtime.Executable):  # type: ignore[misc]
 @dataclass(frozen=True)
 class Saved:
     library: Any
-    interface: Mapping[str, Any]
-    """The fields of `Interface`."""
+    interface: Interface
     target: Any
     state: Sequence[Array]
     """Empty for the initial state."""
@@ -78,11 +77,11 @@ def write(name: str | os.PathLike[str], saved: Saved) -> None:
 def read(name: str | os.PathLike[str]) -> Saved:
     with _file(name) as path:
         ensure(path.is_file() or not path.exists(), "it is no regular file")
-        code, record = _split(_mapped(path))
+        code, record, version = _split(_mapped(path))
         try:
-            interface, target, state = _fields(json.loads(record))
+            interface, target, state = _fields(json.loads(record), version)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise FrontendError(f"its record is not one of version {VERSION}") from error
+            raise FrontendError(f"its record is not one of version {version}") from error
         if obstacle := platforms.obstacle(target):
             raise FrontendError(f"{obstacle}; compile the model for this machine")
         return Saved(Library(_load(path), code), interface, target, state)
@@ -107,19 +106,19 @@ def _mapped(path: Path) -> memoryview:
         return memoryview(b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
-def _split(data: memoryview) -> tuple[memoryview, bytes]:
+def _split(data: memoryview) -> tuple[memoryview, bytes, int]:
     body, footer = data[: -_FOOTER.size], data[-_FOOTER.size :]
     if not body or footer[-len(_MAGIC) :] != _MAGIC:
         ensure(_LIBRARY.match(data), "it is no saved model: `compile` takes a model's own file")
         raise FrontendError("it is a library that Model.save did not write, or was cut or stripped")
     length, checksum, version, _ = _FOOTER.unpack(footer)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise FrontendError(
-            f"it has format version {version}, and this release reads version {VERSION}: "
+            f"it has format version {version}, and this release reads up to version {VERSION}: "
             "upgrade unified-frontend, or compile the model again"
         )
     ensure(0 < length < len(body) and zlib.crc32(body) == checksum, "it is damaged")
-    return body[:-length], bytes(body[-length:])
+    return body[:-length], bytes(body[-length:]), version
 
 
 def _link(saved: Saved, path: Path) -> None:
@@ -156,25 +155,53 @@ def _record(saved: Saved) -> dict[str, Any]:
         data = base64.b64encode(array.tobytes()).decode()
         return {"dtype": array.dtype.name, "shape": array.shape, "data": data}
 
-    specs = {side: list(map(described, saved.interface[side])) for side in _SIDES}
+    def entry(signature: Signature) -> dict[str, Any]:
+        return vars(signature) | {side: [*map(described, vars(signature)[side])] for side in _SIDES}
+
+    interface = saved.interface
+    lists = {
+        "entries": [*map(entry, interface.entries)],
+        "carried": [*map(described, interface.carried)],
+    }
     return {
         "tvm": _tvm_release(),
         "target": json.loads(str(platforms.pinned(saved.target))),
-        "interface": {**saved.interface, **specs},
+        "interface": vars(interface) | lists,
         "state": list(map(encoded, saved.state)),
     }
 
 
-def _fields(record: dict[str, Any]) -> tuple[dict[str, Any], Any, list[Array]]:
+def _fields(record: dict[str, Any], version: int) -> tuple[Interface, Any, list[Array]]:
     """The interface, the target and the state. Another TVM may not even parse the target."""
     if record["tvm"] != _tvm_release():
         raise FrontendError(
             f"it was built with TVM {printable(record['tvm'])}, and this is TVM {_tvm_release()}: "
             "compile the model again"
         )
-    interface = {side: tuple(map(_spec, record["interface"][side])) for side in _SIDES}
-    interface |= {key: record["interface"][key] for key in _CALLING}
+    interface = _interface(_upgraded(record["interface"]) if version == 1 else record["interface"])
     return interface, tvm.target.Target(record["target"]), list(map(_array, record["state"]))
+
+
+def _upgraded(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had one entry point, whose fields were among the others."""
+    entries = [fields | {"name": "main", "function": "main"}]
+    return fields | {"entries": entries, "carried": [], "state_sizes": [], "capacities": []}
+
+
+def _interface(fields: dict[str, Any]) -> Interface:
+    def signature(entry: dict[str, Any]) -> Signature:
+        inputs, outputs = (tuple(map(_spec, entry[side])) for side in _SIDES)
+        return Signature(entry["name"], entry["function"], inputs, outputs, entry["is_seeded"])
+
+    first, *others = map(signature, fields["entries"])
+    return Interface(
+        (first, *others),
+        fields["state_count"],
+        fields["needs_alignment"],
+        tuple(map(_spec, fields["carried"])),
+        tuple(fields["state_sizes"]),
+        tuple(fields["capacities"]),
+    )
 
 
 def _spec(fields: dict[str, Any]) -> Spec:

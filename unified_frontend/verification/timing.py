@@ -92,7 +92,7 @@ def profile(trial: Trial, threads: int | None, seconds: float) -> list[NodeTime]
         module = backend.lower(program)  # `compile` would hide the kernels in stages
         model = api.as_model(program, backend.build(module), backend.target, threads, None)
     stopwatch = _Stopwatch()
-    model._machine().set_instrument(stopwatch)
+    model._machine.virtual_machine().set_instrument(stopwatch)
     calls = _calls(module["main"], origins)
     samples: dict[Origin, list[float]] = defaultdict(list)
     for _ in _repeat(lambda: model(*trial.inputs.values()), seconds):

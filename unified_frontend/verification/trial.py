@@ -20,6 +20,8 @@ class Trial:
             raise FrontendError("a native runtime needs the model itself, not what `read` gave")
         self.source, others = readers.Source.of(source), dict[str, Any](options)
         self._format, self._options = others.pop("format", None), api.read_options(**others)
+        if self._options.carry or self._options.entries:
+            raise FrontendError("one call is compared, so it takes one entry= and no carry=")
         self.program = self.read(self._options.outputs)
         self.runtime = RUNTIMES[self._format or self.source.format()]
         self.inputs: dict[str, Any] = {}
@@ -35,4 +37,8 @@ class Trial:
 
     def job(self, outputs: Sequence[str] | None = None, threads: int | None = None) -> Job:
         outputs = self._options.outputs if outputs is None else outputs
-        return Job(self.source, self._options.entry, self.inputs, outputs, threads)
+        inputs = self.inputs
+        if constants := self._options.constants:  # to a native runtime they are still inputs
+            given = inputs | dict(constants)
+            inputs = {spec.name: given[spec.name] for spec, _ in self.translation().inputs}
+        return Job(self.source, self._options.entry, inputs, outputs, threads)

@@ -15,6 +15,7 @@ from . import kernels
 from .processor import Cpu
 from .rewrites.fusion import fuse
 from .rewrites.integer_products import integer_products
+from .rewrites.panels import compressed_panels
 from .rewrites.products import standard_products
 from .rewrites.requantize import rectified_requantize, short_requantize
 from .rewrites.siblings import merge_siblings
@@ -37,6 +38,8 @@ class CpuBackend(Backend):
         return [
             *passes.CANONICALIZE,
             passes.quantized_products,
+            passes.keep_compressed,
+            compressed_panels(self.cpu),
             passes.recognize_attention,
             passes.absorb,
             passes.channels_last,
@@ -52,6 +55,9 @@ class CpuBackend(Backend):
             passes.fold_constants,
             fuse(kernels.is_anchor),
         ]
+
+    def with_own_state(self, program: Program) -> Program:
+        return passes.caches_in_place(program)
 
     def kernel(self, call: plan.Call) -> Launch:
         op = call.node.op

@@ -41,6 +41,7 @@ class DotInstruction:
     """LLVM's name for `(total, left, right)`, with fields for the `lanes`, `bytes` or `bits`."""
 
 
+_SDOT = "llvm.aarch64.neon.sdot.v{lanes}i32.v{bytes}i8"
 _VPDPBUSD, _VPDPWSSD = "llvm.x86.avx512.vpdpbusd.{bits}", "llvm.x86.avx512.vpdpwssd.{bits}"
 
 PAIRED_PRODUCTS = DotInstruction((), INT16, INT16, depth=2, lanes=16, intrinsic=None)
@@ -49,6 +50,7 @@ PAIRED_PRODUCTS = DotInstruction((), INT16, INT16, depth=2, lanes=16, intrinsic=
 DOT_INSTRUCTIONS = (
     DotInstruction(("avx512vnni", "avx512vl"), UINT8, INT8, depth=4, lanes=16, intrinsic=_VPDPBUSD),
     DotInstruction(("avxvnni",), UINT8, INT8, depth=4, lanes=8, intrinsic=_VPDPBUSD),
+    DotInstruction(("dotprod",), INT8, INT8, depth=4, lanes=4, intrinsic=_SDOT),
     DotInstruction(
         ("avx512vnni", "avx512vl"), INT16, INT16, depth=2, lanes=16, intrinsic=_VPDPWSSD
     ),
@@ -56,3 +58,24 @@ DOT_INSTRUCTIONS = (
     PAIRED_PRODUCTS,
 )
 """The best first."""
+
+
+@dataclass(frozen=True)
+class ShortDotInstruction:
+    """Sums the products of pairs of uint8 and int8 in int16, which is safe for 4-bit codes."""
+
+    features: tuple[str, ...]
+    lanes: int
+    """Of int32. It has no other form."""
+    multiply: str
+    widen: str
+    """LLVM's names for it, and for the instruction that sums products of pairs of int16."""
+
+
+SHORT_DOT_INSTRUCTIONS = (
+    ShortDotInstruction(
+        ("avx512bw",), 16, "llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"
+    ),
+    ShortDotInstruction(("avx2",), 8, "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
+    ShortDotInstruction(("ssse3",), 4, "llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.sse2.pmadd.wd"),
+)

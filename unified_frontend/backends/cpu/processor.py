@@ -9,7 +9,14 @@ import numpy as np
 from tvm.target import codegen
 
 from ...ir import DType
-from .instructions import DOT_INSTRUCTIONS, PAIRED_PRODUCTS, VECTOR_UNITS, DotInstruction
+from .instructions import (
+    DOT_INSTRUCTIONS,
+    PAIRED_PRODUCTS,
+    SHORT_DOT_INSTRUCTIONS,
+    VECTOR_UNITS,
+    DotInstruction,
+    ShortDotInstruction,
+)
 
 
 @dataclass(frozen=True)
@@ -18,6 +25,8 @@ class Cpu:
     registers: int
     dot_instructions: tuple[DotInstruction, ...] = (PAIRED_PRODUCTS,)
     threaded: bool = True
+    byte_instruction: DotInstruction | ShortDotInstruction | None = None
+    """The best one for the codes of compressed weights."""
 
     @staticmethod
     def of(target: Any, *, threaded: bool = True) -> Cpu:
@@ -25,10 +34,12 @@ class Cpu:
             return all(codegen.target_has_features(name, target) for name in features)
 
         unit = next(unit for unit in VECTOR_UNITS if has(unit.features))
-        dots = (
-            dot for dot in DOT_INSTRUCTIONS if 4 * dot.lanes >= unit.bytes and has(dot.features)
-        )
-        return Cpu(unit.bytes, unit.registers, tuple(dots), threaded)
+        dots = [x for x in DOT_INSTRUCTIONS if 4 * x.lanes >= unit.bytes and has(x.features)]
+        shorts = [
+            x for x in SHORT_DOT_INSTRUCTIONS if 4 * x.lanes == unit.bytes and has(x.features)
+        ]
+        on_bytes = next((dot for dot in dots if dot.right.itemsize == 1), next(iter(shorts), None))
+        return Cpu(unit.bytes, unit.registers, tuple(dots), threaded, on_bytes)
 
     def lanes(self, itemsize: int = 4) -> int:
         return self.vector_bytes // max(itemsize, 4)

@@ -19,6 +19,7 @@ class PortableBackend(Backend):
     def pipeline(self) -> list[passes.Pass]:
         return [
             *passes.CANONICALIZE,
+            passes.keep_compressed,
             passes.absorb,
             passes.block_long_sums,
             gather_layers,

@@ -1,5 +1,16 @@
 """The operator set. Each file has a family's operators, and the functions that readers call."""
 
+from .attention import (
+    Attention,
+    Bias,
+    CacheUpdate,
+    Rotary,
+    Span,
+    Zeroed,
+    attention,
+    in_groups,
+    unless_zeroed,
+)
 from .bitcasts import bitcast
 from .checks import (
     Check,
@@ -15,8 +26,9 @@ from .checks import (
     step,
     unify,
 )
-from .constant_values import as_literal, contents
-from .constants import Constant, Iota, RandomKey, Sizes, random_key, sizes, weight
+from .compressed import Decompress, PanelDot, bit_fields, with_length
+from .constant_values import as_literal, contents, stored
+from .constants import Constant, Iota, RandomKey, Sizes, Stored, random_key, sizes, weight
 from .control import Case, While, branch, case, for_loop, scan, while_loop
 from .elementwise import REDUCERS, Elementwise, Fn, clamp, floor_divide, floor_mod, for_dtype, where
 from .fused import AveragePool, Fused, HighProduct, LayerNorm, pool_axes
@@ -39,14 +51,12 @@ from .indexing import (
 )
 from .layers import (
     Activation,
-    Attention,
     Clip,
     Gelu,
     LeakyRelu,
     Normalize,
     Silu,
     Softmax,
-    attention,
     batch_norm,
     clip,
     elu,
@@ -98,6 +108,7 @@ from .pointwise import (
     as_scalar,
     as_value,
     broadcast,
+    broadcastable,
     cast,
     full,
     joint_shape,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..evaluator import compute
 from ..graph import Node, Value
 from ..tracing import current
 from ..types import BOOL, Array, TensorType, is_integer
-from .constants import Constant, Sizes
+from .constants import Constant, Sizes, Stored, derived_key
 from .literals import SMALL, constant
 
 MAX_COMPUTED = 2**28
@@ -38,6 +38,30 @@ def compute_constant(value: Value) -> Array:
     return _computed(value, _ancestors(value))
 
 
+def constant_key(value: Value, known: dict[Value, bytes]) -> bytes:
+    """The key of a constant value's contents. `known` keeps those of the values before it."""
+    for node in _ancestors(value, known):
+        operands = (known[x] for x in node.inputs)
+        for position, output in enumerate(node.outputs):
+            if isinstance(node.op, Constant):
+                known[output] = derived_key(output.type, node.op.key)
+            else:
+                known[output] = derived_key(output.type, position, node.op, *operands)
+    return known[value]
+
+
+def stored(value: Value) -> Value:
+    """A constant value as a `Stored` one, which is computed when it is needed."""
+    builder = type(current())
+
+    def load() -> Array:
+        with builder().active():
+            return compute_constant(value)
+
+    op = value.made_by(Constant)
+    return Stored(value.type, load, op.key if op else constant_key(value, {}))()
+
+
 def _computed(value: Value, nodes: Sequence[Node]) -> Array:
     stored = (node.op.type.nbytes for node in nodes if isinstance(node.op, Constant))
     limit = max(MAX_COMPUTED, 8 * sum(dims.as_ints(stored)))
@@ -53,14 +77,14 @@ def _computed(value: Value, nodes: Sequence[Node]) -> Array:
     return arrays[value]
 
 
-def _ancestors(value: Value) -> list[Node]:
-    """The nodes that `value` depends on, each after its operands."""
+def _ancestors(value: Value, known: Container[Value] = ()) -> list[Node]:
+    """The nodes that `value` depends on, each after its operands, back to the `known` values."""
     ordered: dict[Node, None] = {}
     stack = [value.node]
     while stack:
         node = stack[-1]
         assert node is not None
-        waiting = [operand.node for operand in node.inputs if operand.node not in ordered]
+        waiting = [x.node for x in node.inputs if x.node not in ordered and x not in known]
         if waiting:
             stack += waiting
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,14 @@ class Constant(Op):
     def converted(self, type: TensorType, convert: Callable[[Array], Array]) -> Constant:
         """The constant converted to `type`. The two types must determine the conversion."""
         key = derived_key(self.type, self.key)
-        return Constant(type, lambda: convert(self.load()), key, self.name)
+        return replace(self, type=type, load=lambda: convert(self.load()), key=key)
+
+
+@dataclass(frozen=True)
+class Stored(Constant):
+    """A constant that stays as it is in memory: nothing that reads it is folded."""
+
+    is_foldable = False
 
 
 def derived_key(*recipe: object) -> bytes:

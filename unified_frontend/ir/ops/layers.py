@@ -1,4 +1,4 @@
-"""The composites of neural networks: activations, normalizations and attention."""
+"""The composites of neural networks: activations and normalizations."""
 
 from __future__ import annotations
 
@@ -9,12 +9,10 @@ from dataclasses import dataclass, replace
 from ...errors import ensure
 from .. import types
 from ..graph import Composite, Op, Operand, Value
-from ..types import TensorType
 from ..window import Window
 from .elementwise import Fn, clamp, where
-from .movement import broadcast_shapes, conform, expand, move_axis, normalize_axes, normalize_axis
+from .movement import conform, normalize_axes, normalize_axis
 from .pointwise import as_value, cast
-from .products import matmul
 from .reductions import mean, reduce, reduce_window
 
 
@@ -205,50 +203,3 @@ def batch_norm(
     factor = scale / Fn.SQRT(variance + as_value(epsilon, wide.dtype))
     shift = offset - mean * factor
     return cast(wide * per_channel(factor, x, axis) + per_channel(shift, x, axis), x.dtype)
-
-
-@dataclass(frozen=True)
-class Attention(Composite):
-    """`softmax(query @ keyᵀ * scale + bias) @ value`, on the last two axes, bias optional."""
-
-    scale: float
-    bias_replaces: bool = False
-    """Where the bias is negative, it takes the place of the score."""
-
-    is_reduction = True
-    reuses_operands = True
-
-    def infer(
-        self, query: TensorType, key: TensorType, value: TensorType, *bias: TensorType
-    ) -> TensorType:
-        return TensorType(query.dtype, (*query.shape[:-1], value.shape[-1]))
-
-    def decompose(self, query: Value, key: Value, value: Value, *bias: Value) -> Value:
-        scores = matmul(query, move_axis(key, -1, -2)) * self.scale
-        for term in bias:
-            scores = where(term < 0, term, scores) if self.bias_replaces else scores + term
-        return matmul(softmax(scores), value)
-
-
-def attention(
-    query: Value,
-    key: Value,
-    value: Value,
-    scale: float,
-    bias: Value | None = None,
-    bias_replaces: bool = False,
-) -> Value:
-    """The leading axes broadcast, and so does the bias."""
-    operands = (query, key, value) if bias is None else (query, key, value, bias)
-    ensure(len({x.dtype for x in operands}) == 1, "attention on different element types")
-    ensure(min(query.rank, key.rank, value.rank) >= 2, "attention needs matrices")
-    batch = broadcast_shapes(*(x.shape[:-2] for x in operands))
-    query, key, value = (expand(x, batch + x.shape[-2:]) for x in (query, key, value))
-    key = conform(key, (*key.shape[:-1], query.shape[-1]))
-    value = conform(value, (*key.shape[:-1], value.shape[-1]))
-    if bias is None:
-        return Attention(scale)(query, key, value)
-    scores = (*query.shape[:-1], key.shape[-2])
-    pairs = zip((1,) * (len(scores) - bias.rank) + bias.shape, scores, strict=True)
-    bias = expand(bias, [1 if have == 1 else want for have, want in pairs])
-    return Attention(scale, bias_replaces)(query, key, value, bias)

@@ -23,14 +23,16 @@ from .movement import Expand, Reshape, broadcast_shapes, expand, reshape
 def broadcast(*values: Value) -> list[Value]:
     """Bring values to the form that `Pointwise` takes, by NumPy's rule."""
     shape = broadcast_shapes(*(value.shape for value in values))
+    return [broadcastable(value, shape) for value in values]
 
-    def align(x: Value) -> Value:
-        if x.rank == 0 or x.shape == shape:
-            return x
-        pairs = zip((1,) * (len(shape) - x.rank) + x.shape, shape, strict=True)
-        return expand(x, [1 if have == 1 else want for have, want in pairs])
 
-    return list(map(align, values))
+def broadcastable(x: Value, shape: Shape) -> Value:
+    """As a scalar, or with each size that of `shape` or 1."""
+    if x.rank == 0 or x.shape == shape:
+        return x
+    ensure(x.rank <= len(shape), f"cannot broadcast {x.type} to {list(shape)}")
+    pairs = zip((1,) * (len(shape) - x.rank) + x.shape, shape, strict=True)
+    return expand(x, [1 if have == 1 else want for have, want in pairs])
 
 
 def joint_shape(operands: Sequence[TensorType]) -> Shape:

@@ -59,6 +59,8 @@ class Dot(Op):
     right: DotAxes
     widens: bool = False
     """The operands are 8-bit or 16-bit integers, and the result is int32. Back ends set it."""
+    may_round: bool = False
+    """The model's own runtime rounds the left operand to 8 bits, so a back end may too."""
 
     is_reduction = True
     reuses_operands = True
@@ -95,6 +97,8 @@ def dot(
     b: Value,
     contracting: tuple[Sequence[int], Sequence[int]],
     batch: tuple[Sequence[int], Sequence[int]] = ((), ()),
+    *,
+    may_round: bool = False,
 ) -> Value:
     """`contracting` and `batch` each pair the axes of `a` with those of `b`."""
     count = len(contracting[0])
@@ -104,18 +108,18 @@ def dot(
     a_shape, b_shape = list(a.shape), list(b.shape)
     for i, j in zip(left, right, strict=True):
         a_shape[i] = b_shape[j] = unify(a.shape[i], b.shape[j])
-    op = Dot(DotAxes(left[:count], left[count:]), DotAxes(right[:count], right[count:]))
-    return op(conform(a, a_shape), conform(b, b_shape))
+    axes = DotAxes(left[:count], left[count:]), DotAxes(right[:count], right[count:])
+    return Dot(*axes, may_round=may_round)(conform(a, a_shape), conform(b, b_shape))
 
 
-def matmul(a: Value, b: Value) -> Value:
+def matmul(a: Value, b: Value, *, may_round: bool = False) -> Value:
     """NumPy's `a @ b`."""
     ensure(a.rank and b.rank, "a matrix product of a scalar")
     if a.rank == 1 or b.rank <= 2:
-        return dot(a, b, ([-1], [max(b.rank - 2, 0)]))
+        return dot(a, b, ([-1], [max(b.rank - 2, 0)]), may_round=may_round)
     if {*b.shape[:-2]} == {1}:
         a = Reshape((1,) * (b.rank - a.rank) + a.shape)(a)
-        return matmul(a, squeeze(b, range(b.rank - 2)))
+        return matmul(a, squeeze(b, range(b.rank - 2)), may_round=may_round)
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = expand(a, batch + a.shape[-2:]), expand(b, batch + b.shape[-2:])
     return dot(a, b, ([-1], [-2]), (range(len(batch)), range(len(batch))))

@@ -16,6 +16,7 @@ from .tensors import Storage, text
 def translate(source: Source, translation: Translation) -> None:
     model, stored = file.parse(source)
     graph, options = model.graph, translation.options
+    translation.entry_points = [text(graph.name)]
     if options.entry not in (None, graph.name):
         raise FrontendError(f"entry= is {options.entry!r}, but the only graph is {graph.name!r}")
     opsets, functions = opsets_of(model.opset_import), local_functions_of(model.functions)

@@ -16,6 +16,7 @@ def translate(source: Source, translation: Translation) -> None:
     handle, export = open_module(source)
     module, options = Module(handle), translation.options
     entry = module.entry(options.entry)
+    translation.entry_points = module.public or [*module.functions]
     arguments = declare_inputs(entry, export if entry.name == "main" else None, translation)
     interpreter = Interpreter(module, translation)
     results = interpreter.run_entry(entry, arguments)

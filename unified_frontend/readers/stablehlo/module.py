@@ -102,15 +102,19 @@ class Module:
         counts = (f"mhlo.num_{key}" for key in keys)
         return all(decode(attributes[key]) == 1 for key in counts if key in attributes)
 
-    def entry(self, name: str | None) -> Function:
-        """The function of this name; by default `main`, or else the only public one."""
-        ensure(self.functions, "it has no function")
-        public = [
+    @property
+    def public(self) -> list[str]:
+        return [
             f.name
             for f in self.functions.values()
             if "sym_visibility" not in f.handle.attributes
             or decode(f.handle.attributes["sym_visibility"]) == "public"
         ]
+
+    def entry(self, name: str | None) -> Function:
+        """The function of this name; by default `main`, or else the only public one."""
+        ensure(self.functions, "it has no function")
+        public = self.public
         name = name or (public[0] if len(public) == 1 and "main" not in self.functions else "main")
         if name not in self.functions:
             raise FrontendError(

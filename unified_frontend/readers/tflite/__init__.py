@@ -10,7 +10,7 @@ from ..source import Source
 from ..translation import UNKNOWN, Translation
 from . import operators  # noqa: F401 (it fills the tables)
 from .dispatch import dispatch
-from .entry import Entry
+from .entry import Entry, entry_points
 from .lists import stacked
 from .subgraphs import Reader
 from .tensors import Tensor
@@ -18,6 +18,7 @@ from .tensors import Tensor
 
 def translate(source: Source, translation: Translation) -> None:
     entry = Entry(source, translation.options.entry)
+    translation.entry_points = entry_points(entry.model)
     inputs = [_declare(translation, *pair) for pair in entry.inputs]
     outputs = entry.results(translation.options.outputs)
     reader = Reader(entry.model, entry.subgraph, translation, dispatch)

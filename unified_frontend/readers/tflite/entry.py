@@ -45,8 +45,11 @@ def _entry(model: Model, key: str | None) -> Signature:
     for signature in model.signatures + unsigned:
         if signature.subgraph == 0 if key is None else signature.key == key:
             return signature
-    keys = [signature.key for signature in model.signatures or unsigned]
-    raise FrontendError(f"entry= is {key!r}, but it has only {keys}")
+    raise FrontendError(f"entry= is {key!r}, but it has only {entry_points(model)}")
+
+
+def entry_points(model: Model) -> list[str]:
+    return [signature.key for signature in model.signatures] or list(model.subgraph_names)
 
 
 def _named(

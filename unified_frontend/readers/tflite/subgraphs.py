@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -39,8 +39,9 @@ class Reader:
         """They are made outside every region, so that each exists once."""
         self._is_stateful: dict[Subgraph, bool] = {}
         self._visit(entry)
-        self.assigns = any(map(self.changes_state, entry.operators))
-        """Whether a call changes any resource variable. If none does, they are all weights."""
+        has_siblings = len(translation.options.entries) > 1
+        self.assigns = has_siblings or any(map(self.changes_state, entry.operators))
+        """Whether a call may change any resource variable. If not, they are all weights."""
 
     def _visit(self, subgraph: Subgraph) -> None:
         for tensor in subgraph.tensors:
@@ -54,8 +55,8 @@ class Reader:
             op.name in table.STATES or self.changes_state(op) for op in subgraph.operators
         )
 
-    def variable(self, key: object, name: str, tensor: Tensor | None = None) -> Variable:
-        return self.variables.setdefault(key, Variable(self.translation, name, tensor))
+    def variable(self, key: Hashable, name: str, tensor: Tensor | None = None) -> Variable:
+        return self.variables.setdefault(key, Variable(self.translation, name, key, tensor))
 
     def changes_state(self, operator: Operator) -> bool:
         callees = [] if operator.name == "CALL_ONCE" else self.model.callees(operator)

@@ -24,7 +24,7 @@ MIXED_PRECISION = {"STABLEHLO_CONVOLUTION", "STABLEHLO_DOT_GENERAL"}
 """Their float operands keep their types. Those of other operators get the type of the result."""
 
 HINTS = {
-    # How LiteRT rounds the activations of a layer with quantized weights; here they stay floats.
+    # How LiteRT rounds the activations of a layer with quantized weights. Here a back end decides.
     "asymmetric_quantize_inputs",
     # What the tensors say already.
     "depth_multiplier",

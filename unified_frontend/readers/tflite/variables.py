@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,7 @@ class Variable:
 
     translation: Translation
     name: str
+    key: Hashable
     tensor: Tensor | None = None
     """For a variable tensor. A resource has none."""
     initial: Value | None = None
@@ -51,7 +53,7 @@ class Variable:
         if self.initial is None and blank.size > MAX_COMPUTED:
             raise UnsupportedError(f"a variable of more than {MAX_COMPUTED:,} elements")
         initial = blank if self.initial is None else ops.as_array(self.initial, "an initial value")
-        self.state = self.translation.state(self.name, initial)
+        self.state = self.translation.state(self.name, initial, self.key)
 
 
 def _checked(shape: Shape) -> tuple[int, ...]:

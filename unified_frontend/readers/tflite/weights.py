@@ -1,4 +1,4 @@
-"""Turns compressed weights into floats, by arithmetic that a late pass folds."""
+"""Turns compressed weights into floats, by arithmetic that a later pass folds or keeps."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from .tensors import Blocks, Tensor
 
 def dequantized(x: Value, tensor: Tensor, dtype: DType, sibling: Callable[[int], Value]) -> Value:
     """`sibling` gives the tensor at a position of the subgraph, where blocks keep their scales."""
+    if x.is_constant and x.dtype == tensor.dtype != tensor.declared:
+        x = ops.cast(x, tensor.declared)  # the type says how few bits the weight needs
     if tensor.blocks:
         return ops.cast(_from_blocks(x, tensor.blocks, sibling), dtype)
     if not types.is_integer(x.dtype):

@@ -11,7 +11,7 @@ from ....ir import Node, Op, Value, ops
 from ....ir.printer import show_region
 from ....plan import Packed
 from ..processor import Cpu
-from . import attention, products, reductions, windows, winograd
+from . import attention, compressed, products, reductions, windows, winograd
 from .elementwise import write_elementwise
 from .group import Group
 
@@ -28,6 +28,7 @@ class AnchorKernel:
 
 KERNELS = (
     AnchorKernel("matmul", ops.Dot, products.write_dot),
+    AnchorKernel("compressed", ops.PanelDot, compressed.write_panel_dot),
     AnchorKernel("depthwise", ops.Conv, windows.write_depthwise, ops.is_depthwise),
     AnchorKernel("winograd", ops.Conv, winograd.write_winograd, winograd.pays_off),
     AnchorKernel("conv", ops.Conv, products.write_conv),

@@ -1,26 +1,49 @@
-"""Attention in one kernel: the scores of a few queries at a time, which never leave the cache."""
+"""Attention in one kernel: the scores of a few queries at a time, which never leave the cache.
+
+The heads that share keys and values are rows of one product. A few rows, as in a step of decoding,
+read them where they lie. For more, they are packed once. Either way, the keys that a mask hides at
+the start and at the end of a row are skipped.
+"""
 
 from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+from tvm import tirx
 
 from ....codegen import scalars
 from ....codegen.expressions import (
     Expr,
     Index,
     Int,
+    Point,
     Position,
+    greatest,
     int64,
     is_int,
+    lane_count,
     lanes,
     least,
     plus,
+    splat,
+    unravel,
 )
 from ....codegen.formulas import broadcast_index
-from ....codegen.kernel import Memory
-from ....ir import Fn, Value, ops
+from ....codegen.kernel import Memory, Variable
+from ....ir import Fn, Value, dims, ops
 from ....ir.types import FLOAT32
-from .group import Group
+from .approximations import VECTOR_FUNCTIONS
+from .direct import DirectProduct
+from .group import Group, fewest
 from .reductions import exponentiate, fold
 from .tiles import Arithmetic, Tile
+
+_FEW_ROWS = 16
+_HIDDEN = -1e30  # a bias beside which no score counts, so long as some key has a greater one
+_CHUNK = 64  # keys that are skipped at a time
+_TASKS = 8  # that threads should have to share
 
 
 def is_supported(op: ops.Attention, query: Value, *others: Value) -> bool:
@@ -28,69 +51,264 @@ def is_supported(op: ops.Attention, query: Value, *others: Value) -> bool:
 
 
 def write_attention(
-    group: Group, op: ops.Attention, query: Value, key: Value, value: Value, *bias: Value
+    group: Group, op: ops.Attention, query: Value, key: Value, *others: Value
 ) -> None:
-    kernel, arithmetic = group.kernel, Arithmetic(FLOAT32)
-    *batch, queries, depth = kernel.shape(query.shape)
-    keys, features = kernel.shape(value.shape[-2:])
-    across = Tile.choose(group.cpu, FLOAT32, queries, keys)
-    down = Tile(across.rows, Tile.choose(group.cpu, FLOAT32, queries, features).widths)
-    key_panels = (keys + across.columns - 1) // across.columns
-    value_panels = (features + down.columns - 1) // down.columns
+    kernel, batch, rows = group.kernel, key.shape[:-2], query.shape[key.rank - 2 : -1]
+    count, least_count = kernel.size(dims.product(rows)), fewest(*rows)
+    parallel = group.cpu.threaded and group.is_large(*query.shape, key.shape[-2])
 
-    def packed(x: Value, at: Index, tile: Tile, panels: Int, is_transposed: bool) -> Memory:
-        length, columns = kernel.shape(x.shape[-2:][:: -1 if is_transposed else 1])
-        memory = kernel.scratch(FLOAT32, panels, length, tile.columns)
-        with kernel.loops([panels, length]) as (panel, step):
+    def directly() -> None:
+        with kernel.loops(kernel.shape(batch), parallel=parallel) as at:
+            _Head(group, op, at, query, key, *others).attend_directly()
 
-            def copy(j: Position) -> None:
-                index = [step, plus(j, panel * tile.columns)][:: -1 if is_transposed else 1]
-                memory.store([panel, step, j], group.wide(x, [*at, *index]))
+    def by_tiles() -> None:
+        parts = 2 if parallel and fewest(*batch) < _TASKS else 1
+        with kernel.loops([*kernel.shape(batch), parts], parallel=parallel) as (*at, part):
+            _Head(group, op, at, query, key, *others).attend_by_tiles(part, parts)
 
-            memory.store([panel, step, lanes(0, tile.columns)], scalars.number(0, FLOAT32))
-            group.strips(least(columns - panel * tile.columns, tile.columns), copy)
-        return memory
+    if isinstance(count, int):
+        return directly() if count <= _FEW_ROWS else by_tiles()
+    with kernel.when(count <= max(_FEW_ROWS, min(least_count, 4 * _FEW_ROWS))):
+        directly()
+    with kernel.otherwise():
+        return by_tiles()
 
-    def softmax(at: Index, row: Int, scores: Memory) -> Expr:
+
+def _number(value: float) -> Expr:
+    return scalars.number(value, FLOAT32)
+
+
+class _Head:
+    """One head of keys and values, with all its rows of queries."""
+
+    def __init__(
+        self,
+        group: Group,
+        op: ops.Attention,
+        at: Point,
+        query: Value,
+        key: Value,
+        value: Value,
+        *masks: Value,
+    ) -> None:
+        self.group, self.kernel, self.op, self.at = group, group.kernel, op, at
+        self.query, self.key, self.value = query, key, value
+        self.bias, self.span = op.masks(masks)
+        self.row_shape = self.kernel.shape(query.shape[len(at) : -1])
+        self.rows, self.depth = self.kernel.shape(
+            [dims.product(query.shape[len(at) : -1]), query.shape[-1]]
+        )
+        self.keys, self.features = self.kernel.shape(value.shape[-2:])
+        has_mask = self.bias is not None and self.bias.shape[-1:] == key.shape[-2:-1]
+        self.trims = has_mask and not dims.at_least(2 * _CHUNK, key.shape[-2])
+        self.spans: Memory | None = None
+        if self.span or self.trims:
+            self.spans = self.kernel.scratch("int64", self.rows, 2)
+            with self.kernel.loop(self.rows) as row:
+                for side, bound in enumerate(self._visible(self._index(row))):
+                    self.spans.store([row, side], int64(bound))
+
+    def _index(self, row: Int) -> Point:
+        return [*self.at, *map(self.kernel.let, unravel(row, self.row_shape))]
+
+    def _mask(self, mask: Value, index: Point, key: Position) -> Expr:
+        return self.group.element(mask, broadcast_index([*index, key], mask))
+
+    def _visible(self, index: Point) -> Sequence[Int]:
+        kernel, first, end = self.kernel, self.kernel.variable(0), self.kernel.variable(self.keys)
+        if self.span:
+            first.value = int64(
+                least(greatest(self._mask(self.span.first, index, 0), 0), self.keys)
+            )
+            end.value = int64(
+                greatest(least(self._mask(self.span.end, index, 0), self.keys), first.value)
+            )
+        if self.trims:
+            whole = kernel.let(end.value)
+            self._skip_hidden(index, first, end, from_end=True)
+            with kernel.when(first.value < end.value):
+                self._skip_hidden(index, first, end, from_end=False)
+            with kernel.otherwise():  # where all are hidden, all count
+                end.value = whole
+        return first.value, end.value
+
+    def _skip_hidden(self, index: Point, first: Variable, end: Variable, *, from_end: bool) -> None:
+        """Move one end inwards, past the chunks of keys that the bias hides."""
+        kernel, bias = self.kernel, self.bias
+        assert bias is not None
+        goes_on = kernel.variable(first.value < end.value)
+        with kernel.repeat_while(goes_on.value):
+            edge = end.value - 1 if from_end else first.value
+            goes_on.value = self._mask(bias, index, edge) <= _number(_HIDDEN)
+            with kernel.when(goes_on.value):
+                start = kernel.let(greatest(edge // _CHUNK * _CHUNK, first.value))
+                stop = kernel.let(least(edge // _CHUNK * _CHUNK + _CHUNK, end.value))
+
+                def term(j: Index) -> Expr:
+                    return self._mask(bias, index, plus(j[0], start))
+
+                peak = fold(self.group, Fn.MAX, _number(-math.inf), [stop - start], term)
+                goes_on.value = peak <= _number(_HIDDEN)
+                with kernel.when(goes_on.value):
+                    (end if from_end else first).value = int64(start if from_end else stop)
+                    goes_on.value = first.value < end.value
+
+    def _reach(self, top: Int, count: Int) -> tuple[Int, Int]:
+        """The keys that any of these rows sees."""
+        if self.spans is None:
+            return 0, self.keys
+        low, high = self.kernel.variable(self.keys), self.kernel.variable(0)
+        with self.kernel.loop(count, start=top) as row:
+            low.value = int64(least(low.value, self.spans([row, 0])))
+            high.value = int64(greatest(high.value, self.spans([row, 1])))
+        return self.kernel.let(least(low.value, high.value)), high.value
+
+    def _softmax(self, row: Int, scores: Memory, low: Int, high: Int) -> Expr:
+        """Leaves the powers in `scores`, and gives their factor: zero for a row that is zeroed."""
+        kernel, op, index = self.kernel, self.op, self._index(row)
+        first, end = (
+            (low, high)
+            if self.spans is None
+            else (kernel.let(self.spans([row, side])) for side in (0, 1))
+        )
+
         def biased(j: Index) -> Expr:
-            score = kernel.let(scores(j) * scalars.number(op.scale, FLOAT32))
-            for tensor in bias:
-                term = group.wide(tensor, broadcast_index([*at, row, *j], tensor))
+            key = plus(j[0], first)
+            score = kernel.let(scores[key] * _number(op.scale / (op.softcap or 1)))
+            if op.softcap:
+                score = kernel.let(VECTOR_FUNCTIONS[Fn.TANH](kernel, score) * _number(op.softcap))
+            if self.bias is not None:
+                term = splat(self._mask(self.bias, index, key), lane_count(key))
                 replaced = scalars.select(term < scalars.like(term, 0), term, score)
-                score = kernel.let(replaced if op.bias_replaces else score + term)
-            scores.store(j, score)
+                score = kernel.let(replaced if op.bias is ops.Bias.REPLACES else score + term)
+            if op.sum_type:
+                score = kernel.let(
+                    scalars.widen(scalars.rounded(kernel, score, op.sum_type), op.sum_type)
+                )
+            scores[key] = score
             return score
 
-        peak = fold(group, Fn.MAX, scalars.number(-float("inf"), FLOAT32), [keys], biased)
-        scale = scalars.number(1, FLOAT32) / exponentiate(group, scores, keys, peak)
-        return scalars.select(int64(keys) > 0, scale, scalars.number(0, FLOAT32))  # not 0 / 0
+        peak = fold(self.group, Fn.MAX, _number(-math.inf), [end - first], biased)
+        factor = kernel.let(
+            _number(1) / exponentiate(self.group, scores.shifted(first), end - first, peak)
+        )
+        if self.spans is not None:
+            self._clear(scores, low, first)
+            self._clear(scores, end, high)
+        is_zeroed = {
+            ops.Zeroed.NONE: tirx.EQ(int64(self.keys), int64(0)),
+            ops.Zeroed.BLIND: tirx.EQ(peak, _number(-math.inf)),
+            ops.Zeroed.ANY_NAN: tirx.Or(tirx.isnan(factor), int64(first) >= int64(end)),
+        }[op.zeroed]
+        return scalars.select(is_zeroed, _number(0), factor)
 
-    work = (*query.shape, key.shape[-2])
-    with kernel.loops(batch, parallel=group.is_large(*work)) as at:
-        packed_keys = packed(key, at, across, key_panels, is_transposed=True)
-        packed_values = packed(value, at, down, value_panels, is_transposed=False)
-        room = key_panels * across.columns + group.cpu.lanes()
-        scores = kernel.scratch(FLOAT32, across.rows, room)
-        scales = kernel.scratch(FLOAT32, across.rows)
+    def _clear(self, scores: Memory, start: Int, stop: Int) -> None:
+        self.group.strips(stop - start, lambda j: scores.store([plus(j, start)], _number(0)))
+
+    def _finish(self, row: Int, factor: Expr, totals: Memory, first: Int, count: Int) -> None:
+        index, factor = self._index(row), self.kernel.let(factor)
+
+        def write(j: Index) -> None:
+            result = scalars.select(tirx.EQ(factor, _number(0)), _number(0), totals[j[0]] * factor)
+            self.group.write([*index, plus(j[0], first)], result)
+
+        self.group.sweep([count], write)
+
+    def attend_directly(self) -> None:
+        kernel, group, rows = self.kernel, self.group, self.rows
+        low, high = self._reach(0, rows)
+        queries, factors = kernel.scratch(FLOAT32, rows, self.depth), kernel.scratch(FLOAT32, rows)
+        scores, totals = (
+            kernel.scratch(FLOAT32, rows, n + group.cpu.lanes()) for n in (self.keys, self.features)
+        )
+        with kernel.loop(rows) as i:
+            index = self._index(i)
+            group.sweep(
+                [self.depth], lambda k: queries.store([i, *k], group.wide(self.query, [*index, *k]))
+            )
+
+        def key(k: Position, j: Position) -> Expr:
+            return group.wide(self.key, [*self.at, plus(j, low), k])
+
+        def value(j: Position, k: Position) -> Expr:
+            return group.wide(self.value, [*self.at, plus(j, low), k])
+
+        seen, count = scores.shifted(low), high - low
+        keys_lie, values_lie = (
+            group.contiguous_axis(x) == len(self.at) for x in (self.key, self.value)
+        )
+        DirectProduct(group, rows, self.depth, count, queries, key, not keys_lie).write(seen)
+        with kernel.loop(rows) as i:
+            factors[i] = self._softmax(i, scores.row(i), low, high)
+        DirectProduct(group, rows, count, self.features, seen, value, values_lie).write(totals)
+        with kernel.loop(rows) as i:
+            self._finish(i, factors[i], totals.row(i), 0, self.features)
+
+    def attend_by_tiles(self, part: Int, parts: int) -> None:
+        """Every `parts`-th block of rows, from number `part` on."""
+        kernel, cpu, arithmetic = self.kernel, self.group.cpu, Arithmetic(FLOAT32)
+        across = Tile.choose(cpu, FLOAT32, self.rows, self.keys)
+        down = Tile(across.rows, Tile.choose(cpu, FLOAT32, self.rows, self.features).widths)
+        keys, values = self._packed(across.columns, down.columns)
+        scores = kernel.scratch(FLOAT32, across.rows, keys.shape[0] * across.columns + cpu.lanes())
+        factors = kernel.scratch(FLOAT32, across.rows)
         totals = kernel.scratch(FLOAT32, down.rows, down.columns)
-        with kernel.loop((queries + across.rows - 1) // across.rows) as block:
-            top = kernel.let(block * across.rows)
-            present = kernel.let(least(queries - top, across.rows))
-            rows = [kernel.let(least(top + i, queries - 1)) for i in range(across.rows)]
-            lefts = [lambda step, row=row: group.wide(query, [*at, row, *step]) for row in rows]
-            with kernel.loop(key_panels) as panel:
+        blocks = (self.rows + across.rows - 1) // across.rows
+        with kernel.loop((blocks - part + parts - 1) // parts) as block:
+            top = kernel.let((block * parts + part) * across.rows)
+            present = kernel.let(least(self.rows - top, across.rows))
+            low, high = self._reach(top, present)
+            indices = [self._index(least(top + i, self.rows - 1)) for i in range(across.rows)]
+            lefts = [
+                lambda step, at=at: self.group.wide(self.query, [*at, *step]) for at in indices
+            ]
+            with self._panels(low, high, across.columns) as panel:
                 into = scores.shifted(panel * across.columns)
-                across.multiply(kernel, arithmetic, [depth], lefts, packed_keys.row(panel), into)
+                across.multiply(kernel, arithmetic, [self.depth], lefts, keys.row(panel), into)
             with kernel.loop(present) as i:
-                scales[i] = softmax(at, top + i, scores.row(i))
-            weights = [scores.row(i) for i in range(down.rows)]
-            with kernel.loop(value_panels) as panel:
-                down.multiply(kernel, arithmetic, [keys], weights, packed_values.row(panel), totals)
+                factors[i] = self._softmax(top + i, scores.row(i), low, high)
+            weights = [scores.row(i).shifted(low) for i in range(down.rows)]
+            with kernel.loop(values.shape[0]) as panel:
+                seen = values.row(panel).shifted(low * down.columns)
+                down.multiply(kernel, arithmetic, [high - low], weights, seen, totals)
                 first = panel * down.columns
-                width = least(features - first, down.columns)
+                width = (
+                    self.features
+                    if is_int(values.shape[0], 1)
+                    else least(self.features - first, down.columns)
+                )
                 with kernel.loop(present) as i:
+                    self._finish(top + i, factors[i], totals.row(i), first, width)
 
-                    def write(j: Index) -> None:
-                        group.write([*at, top + i, plus(j[0], first)], totals([i, *j]) * scales[i])
+    def _panels(self, low: Int, high: Int, width: int) -> AbstractContextManager[Int]:
+        first = low // width
+        return self.kernel.loop((high + width - 1) // width - first, start=first)
 
-                    group.sweep([features if is_int(value_panels, 1) else width], write)
+    def _packed(self, key_width: int, value_width: int) -> tuple[Memory, Memory]:
+        """The keys as `[panels, depth, width]`, and the values as `[panels, keys, width]`."""
+        kernel, (low, high) = self.kernel, self._reach(0, self.rows)
+        keys = kernel.scratch(
+            FLOAT32, (self.keys + key_width - 1) // key_width, self.depth, key_width
+        )
+        values = kernel.scratch(
+            FLOAT32, (self.features + value_width - 1) // value_width, self.keys, value_width
+        )
+
+        def fill(
+            row: Memory, x: Value, panel: Int, columns: Int, index: Callable[[Position], Index]
+        ) -> None:
+            (width,) = row.shape
+            assert isinstance(width, int)
+            row[lanes(0, width)] = _number(0)
+            self.group.strips(
+                least(columns - panel * width, width),
+                lambda j: row.store(
+                    [j], self.group.wide(x, [*self.at, *index(plus(j, panel * width))])
+                ),
+            )
+
+        with self._panels(low, high, key_width) as panel, kernel.loop(self.depth) as k:
+            fill(keys.row(panel).row(k), self.key, panel, self.keys, lambda j: [j, k])
+        with kernel.loop(values.shape[0]) as panel, kernel.loop(high - low, start=low) as key:
+            fill(values.row(panel).row(key), self.value, panel, self.features, lambda j: [key, j])
+        return keys, values

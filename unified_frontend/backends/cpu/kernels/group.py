@@ -123,6 +123,21 @@ class Group:
             for x in leaves
         )
 
+    def contiguous_axis(self, value: Value) -> int | None:
+        """The axis on which the elements of a view, or of its cast, are neighbours in memory."""
+        if self.memory(value) or len(value.operands) != 1:
+            return max((a for a, size in enumerate(value.shape) if size != 1), default=None)
+        (x,) = value.operands
+        axis = self.contiguous_axis(x)
+        if axis is not None and (transpose := value.made_by(ops.Transpose)):
+            return transpose.permutation.index(axis)
+        if axis is not None and value.made_by(ops.Reshape):
+            run = next(
+                new for old, new in ops.matching_axes(x.shape, value.shape) if axis < old.stop
+            )
+            return max((a for a in range(value.rank)[run] if value.shape[a] != 1), default=None)
+        return axis
+
     def is_large(self, *work: Dim) -> bool:
         return estimate(*work) >= _WORTH_THREADS
 

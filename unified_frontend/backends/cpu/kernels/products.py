@@ -17,6 +17,7 @@ from ....codegen.expressions import (
     Int,
     Point,
     Position,
+    greatest,
     int64,
     is_int,
     lanes,
@@ -26,12 +27,15 @@ from ....codegen.expressions import (
     unravel,
 )
 from ....codegen.kernel import Memory
-from ....ir import Array, Dim, Shape, TensorType, Value, dims, ops
+from ....ir import Array, Dim, Shape, TensorType, Value, dims, ops, types
+from ....ir.types import FLOAT32
 from ....plan import Packed
-from .group import Group, fewest, flat_index
+from .direct import FEW_ROWS, DirectProduct
+from .group import Group, estimate, fewest, flat_index
 from .tiles import Arithmetic, Tile, pack_panels, prefetch_share
 
 _CACHED_BYTES = 300_000  # weights that stay in the second-level cache beside the activations
+_DIRECT_COLUMNS = 2048  # whose sums stay in the first-level cache
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class _Product:
 
 def write_dot(group: Group, op: ops.Dot, a: Value, b: Value) -> None:
     kernel, first = group.kernel, len(op.left.batch)
+    b = _as_stored(b)
     arithmetic = Arithmetic.of(group.cpu, op, b.dtype)
     rows, (depth, columns), unit = a.shape[first:-1], b.shape[-2:], arithmetic.depth
 
@@ -75,10 +80,53 @@ def write_dot(group: Group, op: ops.Dot, a: Value, b: Value) -> None:
         right=b,
         right_index=lambda batch, step, column: [*batch, *step, column],
         as_matrices=lambda array: array.reshape(-1, *array.shape[-2:]),
-        row_index=_row_index(group, first, rows),
+        row_index=row_indexer(group, first, rows),
         write=lambda batch, row, column, total: group.write([*batch, *row, column], total),
     )
-    _Multiplication(group, product).write()
+    count = kernel.size(dims.product(rows))
+    may_be_few = fewest(*rows) <= FEW_ROWS and arithmetic.dtype == FLOAT32
+    if b.made_by(ops.Constant) or not may_be_few:
+        return _Multiplication(group, product).write()
+    if isinstance(count, int):
+        return _multiply_directly(group, product, a)
+    with kernel.when(count <= FEW_ROWS):
+        _multiply_directly(group, product, a)
+    with kernel.otherwise():
+        return _Multiplication(group, product).write()
+
+
+def _as_stored(b: Value) -> Value:
+    """A tile widens 16-bit floats itself."""
+    x = b.operands[0] if b.made_by(ops.Cast) and b.dtype == FLOAT32 else b
+    return x if x.made_by(ops.Constant) and types.accumulator(x.dtype) == FLOAT32 else b
+
+
+def _multiply_directly(group: Group, product: _Product, a: Value) -> None:
+    kernel, right = group.kernel, product.right
+    rows, depth, columns = kernel.shape([dims.product(product.rows), *right.shape[-2:]])
+    parallel = group.cpu.threaded and group.is_large(right.type.size)
+    tasks = -(-estimate(right.shape[-1]) // _DIRECT_COLUMNS)
+    tasks += tasks % 2 if parallel and fewest(*product.batch) == 1 else 0
+    share = kernel.let((columns + 16 * tasks - 1) // (16 * tasks) * 16)
+    with kernel.loops([*kernel.shape(product.batch), tasks], parallel=parallel) as (*batch, task):
+        left = kernel.scratch(FLOAT32, rows, depth)
+        totals = kernel.scratch(FLOAT32, rows, share + group.lanes)
+        with kernel.loop(rows) as i:
+            row = [*batch, *map(kernel.let, unravel(i, kernel.shape(product.rows)))]
+            group.sweep([depth], lambda k: left.store([i, *k], group.wide(a, [*row, *k])))
+        first = kernel.let(task * share)
+        present = kernel.let(greatest(least(columns - first, share), 0))
+
+        def element(k: Position, j: Position) -> Expr:
+            return group.wide(right, [*batch, k, plus(j, first)])
+
+        is_along_depth = group.contiguous_axis(right) == right.rank - 2
+        DirectProduct(group, rows, depth, present, left, element, is_along_depth).write(totals)
+        with kernel.loop(rows) as i:
+            at = [*map(kernel.let, product.row_index(i))]
+            group.strips(
+                present, lambda j: product.write(batch, at, plus(j, first), totals([i, j]))
+            )
 
 
 def write_conv(group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
@@ -127,7 +175,7 @@ def write_conv(group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
         weights,
         right_index,
         as_matrices,
-        _row_index(group, 0, rows),
+        row_indexer(group, 0, rows),
         write,
     )
     _Multiplication(group, product).write()
@@ -239,7 +287,7 @@ class _Multiplication:
         self.group.sweep([width], finish)
 
 
-def _row_index(group: Group, first: int, rows: Shape) -> Callable[[Int], Point]:
+def row_indexer(group: Group, first: int, rows: Shape) -> Callable[[Int], Point]:
     if group.is_flat(first, -1):
         return lambda row: flat_index(row, rows)
     return lambda row: unravel(row, group.kernel.shape(rows))

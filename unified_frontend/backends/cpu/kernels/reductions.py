@@ -18,6 +18,7 @@ from ....codegen.expressions import (
     lanes,
     shuffle,
     splat,
+    width,
 )
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Fn, Value, ops, types
@@ -37,15 +38,20 @@ class Accumulator:
         part.value = scalars.combine(self.kernel, self.fn, part.value, x)
 
     def total(self) -> Expr:
-        count = max(self.parts)
-        x = self.parts[count].value
-        while count > 1:
-            count //= 2
-            halves = (shuffle([x], range(start, start + count)) for start in (0, count))
-            x = self.kernel.let(scalars.combine(self.kernel, self.fn, *halves))
+        x = across_lanes(self.kernel, self.fn, self.parts[max(self.parts)].value)
         if len(self.parts) == 1:
             return x
         return self.kernel.let(scalars.combine(self.kernel, self.fn, x, self.parts[1].value))
+
+
+def across_lanes(kernel: Kernel, fn: Fn, x: Expr) -> Expr:
+    """`fn` over the lanes of a vector."""
+    x, count = kernel.let(x), width(x)
+    while count > 1:
+        count //= 2
+        halves = (shuffle([x], range(start, start + count)) for start in (0, count))
+        x = kernel.let(scalars.combine(kernel, fn, *halves))
+    return x
 
 
 def fold(

@@ -17,15 +17,14 @@ from ....codegen.expressions import (
     lanes,
     least,
     ravel,
-    shuffle,
     splat,
     vector,
-    width,
 )
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Array, DType, ops, types
 from ..instructions import DotInstruction
 from ..processor import Cpu
+from .dots import dot_step
 
 _LINE_BYTES = 64
 
@@ -65,14 +64,7 @@ class Arithmetic:
     def step(self, total: Expr, left: Expr, right: Expr) -> Expr:
         if not self.instruction:
             return left * right + total
-        count = width(total)
-        if self.instruction.intrinsic:
-            name = self.instruction.intrinsic.format(lanes=count, bytes=4 * count, bits=32 * count)
-            signed = scalars.reinterpret(left, dtype_of(right))  # LLVM's types have no sign
-            return tirx.call_llvm_pure_intrin(vector("int32", count), name, total, signed, right)
-        products = scalars.cast(left, "int32") * scalars.cast(right, "int32")
-        even, odd = (shuffle([products], range(first, 2 * count, 2)) for first in (0, 1))
-        return total + (even + odd)
+        return dot_step(self.instruction, total, left, right)
 
 
 @dataclass(frozen=True)
@@ -153,13 +145,17 @@ def prefetch_share(panel: Memory, block: Int, blocks: Int) -> Callable[[Int], No
         offsets = range(0, share if blocks > 1 else 0, line)
     else:
         share, offsets = kernel.let(least(share, line)), range(1)
-    start = kernel.let(steps * stride + block * steps * share)  # past the end it does no harm
+    start = kernel.let(steps * stride + block * steps * share)
 
     def fetch(step: Int) -> None:
         for offset in offsets:
-            address = tirx.address_of(panel[start + step * share + offset])
-            options = (tirx.IntImm("int32", n) for n in (0, 2, 1))  # read, second level, data
-            call = tirx.call_llvm_intrin("void", "llvm.prefetch", address, *options)
-            kernel.emit(tirx.Evaluate(call))
+            prefetch(panel, start + step * share + offset, level=2)
 
     return fetch
+
+
+def prefetch(memory: Memory, offset: Int, level: int) -> None:
+    """Into the cache of this level. Past the end of the memory, it does no harm."""
+    options = (tirx.IntImm("int32", n) for n in (0, 4 - level, 1))  # read, locality, data
+    call = tirx.call_llvm_intrin("void", "llvm.prefetch", tirx.address_of(memory[offset]), *options)
+    memory.kernel.emit(tirx.Evaluate(call))

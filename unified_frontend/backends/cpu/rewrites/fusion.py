@@ -146,6 +146,8 @@ def _through(node: Node, operand: Value, use: _Use) -> _Use:
 def _needs_memory(node: Node, position: int) -> bool:
     """Whether the node's kernel reads this operand by address, so that it cannot be a formula."""
     op = node.op
+    if isinstance(op, ops.PanelDot):
+        return position > 0
     if isinstance(op, ops.Conv):
         return position == 0 and not ops.is_depthwise(op, *node.inputs)
     return position == 0 and (isinstance(op, ops.Gather) or (isinstance(op, ops.Dot) and op.widens))

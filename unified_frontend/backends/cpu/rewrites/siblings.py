@@ -39,7 +39,7 @@ def _layer(node: Node | None, region: Region) -> _Layer | None:
         return None
     (x, matrix), (result,) = node.inputs, node.outputs
     weights, bias = matrix.made_by(ops.Constant), None
-    if weights is None or matrix.rank != 2 or x.is_constant:
+    if weights is None or not matrix.is_constant or matrix.rank != 2 or x.is_constant:
         return None
     reader, *others = region.readers[result]
     if reader and not others and reader.op == ops.Elementwise(Fn.ADD):

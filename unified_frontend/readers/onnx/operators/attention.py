@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from ....errors import ensure
-from ....ir import Dim, Fn, Operand, Value, ops, types
+from ....ir import Dim, Fn, Operand, Value, dims, ops, types
 from ..table import Site, choose, operator, plus, widened, with_rank
 from ..tensors import element_type
 
@@ -48,6 +50,8 @@ class Heads:
     softcap: float = 0.0
     sink: Value | None = None
     """The score of an extra key that has no value."""
+    span: ops.Span | None = None
+    zeroed: ops.Zeroed = ops.Zeroed.NONE
 
     def _shared(self, x: Value) -> Value:
         ops.require_at_least(x.shape[1], 1, "it has no heads")
@@ -72,35 +76,46 @@ class Heads:
         return Fn.TANH(products / self.softcap) * self.softcap if self.softcap else products
 
     def scores(self) -> Value:
-        return plus(self.capped(), self.bias)
+        scores = plus(self.capped(), self.bias)
+        return self.span.hide(scores) if self.span else scores
 
     def weights(self) -> Value:
         scores = self.scores()
         if self.sink is None:
-            return ops.softmax(scores)
+            return ops.unless_zeroed(ops.softmax(scores), scores, self.zeroed)
         sink = ops.expand(self.sink, (*scores.shape[:3], 1))
         return ops.slice_axis(ops.softmax(ops.concat([scores, sink], 3)), 3, 0, scores.shape[3])
 
     def output(self) -> Value:
-        value = self._shared(self.value)
-        if self.softcap or self.sink is not None:
-            return ops.matmul(self.weights(), value)
-        query, scale = self._scaled_query
-        return ops.attention(query, self._shared(self.key), value, scale, self.bias)
+        if self.sink is not None:
+            return ops.matmul(self.weights(), self._shared(self.value))
+        (query, scale), key, value, group = self._scaled_query, self.key, self.value, 1
+        heads, shared = query.shape[1], key.shape[1]
+        if isinstance(heads, int) and isinstance(shared, int) and 0 < shared < heads:
+            ensure(heads % shared == 0, f"{heads} heads cannot share {shared} heads of keys")
+            group = heads // shared
+            key, value = (ops.conform(x, (query.shape[0], *x.shape[1:])) for x in (key, value))
+        else:
+            key, value = self._shared(key), self._shared(value)
+        return ops.attention(
+            query,
+            key,
+            value,
+            scale,
+            self.bias,
+            self.span,
+            group=group,
+            softcap=self.softcap,
+            zeroed=self.zeroed,
+        )
 
-    def guarded_weights(self) -> Value:
-        return self.unless_blind(self.weights())
 
-    def unless_blind(self, x: Value) -> Value:
-        """Zeros in place of NaN for the queries from which the bias hides every key."""
-        if self.bias is None:
-            return x
-        return ops.where(Fn.EQ(ops.reduce(self.bias, Fn.MAX, [-1], keep=True), -math.inf), 0, x)
-
-
-def distances(queries: Dim, keys: Dim, offset: Operand) -> Value:
-    """How far each key lies ahead of each query, when the first query is at `offset`."""
-    return ops.iota(keys) - (ops.iota(queries, rank=2) + offset)
+def span(firsts: Sequence[Value], ends: Sequence[Value], keys: Dim) -> ops.Span | None:
+    """The keys that lie within all of these bounds."""
+    if not firsts and not ends:
+        return None
+    first = functools.reduce(Fn.MAX, firsts) if firsts else ops.sizes(0)
+    return ops.Span(first, functools.reduce(Fn.MIN, ends) if ends else ops.sizes(keys))
 
 
 @operator("Attention")
@@ -132,26 +147,23 @@ def attention(
     wide = types.FLOAT64 if is_double else types.accumulator(q.dtype)
     queries, keys = q.shape[2], k.shape[2]
 
-    visible, offset = [], ops.sizes(0 if past_key is None else past_key.shape[2])
+    ends, offset = [], ops.sizes(0 if past_key is None else past_key.shape[2])
     if key_counts is not None:
-        counts = ops.cast(with_rank(key_counts, 1), np.int64)[:, None, None, None]
-        visible.append(ops.iota(keys) < counts)
-        offset = counts - queries if past_key is None else offset
-    ahead = distances(queries, keys, offset)
+        ends.append(ops.cast(with_rank(key_counts, 1), np.int64)[:, None, None, None])
+        offset = ends[0] - queries if past_key is None else offset
+    place = ops.iota(queries, rank=2) + offset
     if is_causal or right_window_size >= 0:
-        visible.append(ahead <= (0 if is_causal else right_window_size))
-    if left_window_size >= 0:
-        visible.append(ahead >= -left_window_size)
-    biases = [masking(condition, wide) for condition in visible]
-    if mask is not None:
-        biases.append(_mask_as_bias(mask, keys, wide))
-    bias = sum(biases[1:], biases[0]) if biases else None
+        ends.append(place + (1 if is_causal else min(right_window_size, dims.UNBOUNDED) + 1))
+    visible = span([place - left_window_size] if left_window_size >= 0 else [], ends, keys)
+    bias = None if mask is None else _mask_as_bias(mask, keys, wide)
 
+    zeroed = ops.Zeroed.NONE if bias is None and visible is None else ops.Zeroed.BLIND
     heads = Heads(ops.cast(q, wide), ops.cast(k, wide), ops.cast(v, wide), scale, bias, softcap)
-    y = ops.cast(heads.unless_blind(heads.output()), q.dtype)
+    heads = replace(heads, span=visible, zeroed=zeroed)
+    y = ops.cast(heads.output(), q.dtype)
     results = [merge_heads(y) if query.rank == 3 else y, k, v]
     if site.output_count > 3:
-        stages = (heads.products, heads.capped, heads.scores, heads.guarded_weights)
+        stages = (heads.products, heads.capped, heads.scores, heads.weights)
         stage = choose(dict(enumerate(stages)), qk_matmul_output_mode, "qk_matmul_output_mode")
         results.append(ops.cast(stage(), q.dtype))
     return results
@@ -172,11 +184,9 @@ def rotate(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
     """Turn pairs of the first features of heads, by angles `[batch, position, pair]`."""
     pairs = with_rank(cos, 3).shape[2]
     turned = widened(ops.slice_axis(x, 3, 0, 2 * pairs))
-    axis = 4 if interleaved else 3
-    shape = (*x.shape[:3], *((pairs, 2) if interleaved else (2, pairs)))
-    a, b = (ops.squeeze(half, [axis]) for half in ops.split(ops.reshape(turned, shape), 2, axis))
-    cos, sin = widened(cos)[:, None], widened(sin)[:, None]
-    turned = ops.reshape(ops.stack([a * cos - b * sin, a * sin + b * cos], axis), turned.shape)
+    shape = (*turned.shape[:3], pairs)
+    cos, sin = (ops.broadcastable(widened(with_rank(y, 3))[:, None], shape) for y in (cos, sin))
+    turned = ops.Rotary(bool(interleaved))(turned, cos, ops.conform(sin, cos.shape))
     return ops.concat(
         [ops.cast(turned, x.dtype), ops.slice_axis(x, 3, 2 * pairs, x.shape[3] - 2 * pairs)], 3
     )

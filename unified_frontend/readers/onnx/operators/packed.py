@@ -12,20 +12,13 @@ from numpy.typing import DTypeLike
 
 from ....errors import ensure
 from ....ir import Value, dims, ops
+from ....ir.ops import bit_fields
 from ....ir.types import FLOAT32
 from ....library.quantization import by_blocks, dequantize_blocks
 from ..table import Ints, choose, operator
 from ..tensors import element_type
 
 _NONLINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
-
-
-def bit_fields(data: Value, bits: int, run: int = 1) -> Value:
-    """Unpack a last axis of bytes: the lowest field of `run` bytes, then their next one, and on."""
-    *outer, count = data.shape
-    runs = ops.reshape(data, (*outer, count // run, 1, run))
-    shifts = ops.constant(np.arange(0, 8, bits)[:, None], np.uint8)
-    return ops.reshape((runs >> shifts) & (2**bits - 1), (*outer, count * (8 // bits)))
 
 
 def _real(x: Value) -> Value:

@@ -165,10 +165,17 @@ def fully_connected(
     keep_num_dims: bool,
     weights_format: str = "DEFAULT",
     fused_activation_function: str = "NONE",
+    site: Site,
 ) -> Value:
     ensure(weights_format == "DEFAULT", "only uint8 weights can be shuffled")
-    sums = ops.dot(as_rows(x, weights, keep_num_dims), weights, ([-1], [1]))
+    rows = as_rows(x, weights, keep_num_dims)
+    sums = ops.dot(rows, weights, ([-1], [1]), may_round=_is_hybrid(site))
     return _finish(sums, bias, fused_activation_function)
+
+
+def _is_hybrid(site: Site) -> bool:
+    """Whether a layer has quantized weights for floats, which LiteRT then rounds to 8 bits."""
+    return site.output.is_float and site.input(1).is_quantized
 
 
 def as_matrices(x: Value, is_transposed: bool) -> Value:
@@ -184,7 +191,8 @@ def matmul(a: Value, b: Value, *, adj_x: bool, adj_y: bool) -> Value:
 def batch_matmul(a: Value, b: Value, *, adj_x: bool, adj_y: bool, site: Site) -> Value:
     """Integers without scales are summed in the type of the result."""
     dtype = site.output.dtype
-    return matmul(ops.cast(a, dtype), ops.cast(b, dtype), adj_x=adj_x, adj_y=adj_y)
+    a, b = as_matrices(ops.cast(a, dtype), adj_x), as_matrices(ops.cast(b, dtype), adj_y)
+    return ops.matmul(a, b, may_round=_is_hybrid(site))
 
 
 def _pool(combine: Callable[[Value, Window], Value]) -> Callable[..., Value]:

@@ -11,7 +11,7 @@ from .....errors import UnsupportedError, ensure
 from .....ir import Dim, Fn, Value, dims, ops
 from .....library.rules import delegate
 from ...table import Ints, Site, choose, one_size, operator, plus, refuse_any, required, with_rank
-from ..attention import Heads, after_past, distances, masking, merge_heads, rotate, split_heads
+from ..attention import Heads, after_past, masking, merge_heads, rotate, span, split_heads
 from .quantized import matmul_to_float
 
 
@@ -41,10 +41,11 @@ def _masked(
     bias, dtype = heads.bias, heads.query.dtype
     if mask is not None:
         bias = plus(masking(_visible(mask, batch, keys), dtype, mask_filter_value), bias)
-    if unidirectional:
-        ahead = distances(queries, keys, 0 if past is None else past.shape[2])
-        bias = plus(masking((ahead <= 0) | (ops.sizes(queries) <= 1), dtype), bias)
-    return replace(heads, scale=scale or None, bias=bias)
+    end = ops.iota(queries, rank=2) + (1 if past is None else past.shape[2] + 1)
+    causal = span(
+        [], [ops.where(ops.sizes(queries) <= 1, keys, end)] if unidirectional else [], keys
+    )
+    return replace(heads, scale=scale or None, bias=bias, span=causal)
 
 
 def _self_attention(
@@ -219,12 +220,9 @@ def multimodal_rotary_embedding(
 def _cached(past: Value | None, x: Value, starts: Value, total: Dim) -> Value:
     """A cache with `x` written at each sequence's own end, and zeros after that."""
     past = ops.slice_axis(x, 2, 0, 0) if past is None else with_rank(past, 4)
-    joined, stored = ops.concat([past, x], 2), past.shape[2]
-    place = ops.iota(dims.maximum(total, stored))
-    source = ops.where(place < starts, place, place - starts + stored)
-    rows = ops.gather(joined, {0: ops.iota(x.shape[0], rank=2), 2: source})
-    is_filled = place < starts + x.shape[2]
-    return ops.move_axis(ops.where(is_filled[..., None, None], rows, 0), 1, 2)
+    ensure(past.dtype == x.dtype, f"a cache of {past.type} for {x.type}")
+    past = ops.conform(past, (*x.shape[:2], past.shape[2], x.shape[3]))
+    return ops.CacheUpdate(2, dims.maximum(total, past.shape[2]))(past, x, starts[..., None, None])
 
 
 @operator("com.microsoft.GroupQueryAttention")
@@ -288,13 +286,11 @@ def group_query_attention(
         q, k = (_rotated(x, positions, cos, sin, rotary_interleaved) for x in (q, k))
     k, v = _cached(past_key, k, starts, total), _cached(past_value, v, starts, total)
 
-    ahead = distances(queries, total, starts[..., None, None])
-    visible = ahead <= 0 if causal else ops.iota(total) < ends[..., None, None]
-    if local_window_size >= 0:
-        visible &= ahead > -local_window_size
+    place = starts[..., None, None] + ops.iota(queries, rank=2)
+    firsts = [place - local_window_size + 1] if local_window_size >= 0 else []
+    visible = span(firsts, [place + 1 if causal else ends[..., None, None]], total)
     sink = None if head_sink is None else ops.reshape(head_sink, (num_heads, 1, 1))
     sink = ops.constant(0, q.dtype) if sink is None and smooth_softmax == 1 else sink
-    bias = plus(masking(visible, q.dtype), attention_bias)
     keys, values = (ops.slice_axis(cache, 2, 0, total) for cache in (k, v))
-    heads = Heads(q, keys, values, scale or None, bias, softcap, sink)
+    heads = Heads(q, keys, values, scale or None, attention_bias, softcap, sink, visible)
     return [merge_heads(heads.output()), k, v]

@@ -13,7 +13,6 @@ from .....library.quantization import dequantize, dequantize_blocks
 from .....library.rules import delegate
 from ...table import Ints, choose, operator, plus, refuse_any, required, with_rank
 from .. import activations, quantization, windows
-from ..packed import bit_fields
 from ..quantization import dequantize_linear, matmul_integer, quantize_linear, requantized
 from ..recurrent import lstm
 from . import fused
@@ -215,7 +214,26 @@ def dynamic_matmul(
 def unpacked(data: Value, bits: int, count: dims.Dim) -> Value:
     """The first `count` integers of each row of bytes."""
     ensure(data.dtype == np.uint8 and data.rank, f"packed data must be bytes, not {data.type}")
-    return ops.slice_axis(bit_fields(data, choose({2: 2, 4: 4, 8: 8}, bits, "bits")), -1, 0, count)
+    return ops.slice_axis(ops.bit_fields(data, _checked_bits(bits)), -1, 0, count)
+
+
+def _checked_bits(bits: int) -> int:
+    return choose({2: 2, 4: 4, 8: 8}, bits, "bits")
+
+
+def _decompressed(
+    data: Value, scales: Value, zero_points: Value, bits: int, block: int, length: int
+) -> Value:
+    """A matrix from rows of bytes, with a scale and a zero point for each block of a row."""
+    ensure(data.dtype == np.uint8, f"packed data must be bytes, not {data.type}")
+    ensure(types.is_float(scales.dtype), f"scales of {scales.type}")
+    ops.require_at_least(data.shape[1] * 8, length * _checked_bits(bits), "its data is too short")
+    shape = data.shape[0], -(-length // block)
+    block = min(block, length + -length % 32)  # a block may be far longer than a row
+    data = ops.with_length(data, -(-shape[1] * block * bits // 8))
+    zero_points = ops.conform(zero_points, shape) if zero_points.rank else zero_points
+    op = ops.Decompress(bits, block, length, scales.dtype)
+    return op(data, ops.conform(scales, shape), zero_points)
 
 
 @operator("com.microsoft.MatMulNBits")
@@ -234,25 +252,27 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Value:
-    """`accuracy_level` allows a runtime to round `a`, which this does not do."""
+    """`accuracy_level` 4 allows rounding `a` to int8. Any other gets float32."""
     refuse_any(weight_prepacked=weight_prepacked)
     ensure(min(K, N, block_size, bits) > 0, "its sizes must be positive")
     if 0 in b.shape:
         return plus(ops.full((*a.shape[:-1], N), 0, a.dtype), bias)
-    codes, blocks = unpacked(ops.reshape(b, (N, -1)), bits, K), dims.ceil_div(K, block_size)
+    blocks = dims.ceil_div(K, block_size)
     if zero_points is None:
-        zero_points = ops.full((N, blocks), 2 ** (bits - 1), np.uint8)
-    elif not types.is_float(zero_points.dtype):
+        zero_points = ops.constant(2 ** (_checked_bits(bits) - 1), np.uint8)
+    elif types.is_float(zero_points.dtype):
+        zero_points = ops.reshape(zero_points, (N, blocks))
+    else:
         zero_points = unpacked(ops.reshape(zero_points, (N, -1)), bits, blocks)
-
-    scales, zero_points = (ops.reshape(x, (N, blocks)) for x in (scales, zero_points))
+    scales = ops.reshape(scales, (N, blocks))
     if groups is not None:  # each column names its block
         scales, zero_points = (
-            ops.take(x, groups, 1, ops.Bounds.STRICT) for x in (scales, zero_points)
+            ops.take(x, groups, 1, ops.Bounds.STRICT) if x.rank else x
+            for x in (scales, zero_points)
         )
         block_size = 1
-    weights = dequantize_blocks(codes, scales, zero_points, {1: block_size}, scales.dtype)
-    return plus(ops.dot(a, weights, ([-1], [1])), bias)
+    weights = _decompressed(ops.reshape(b, (N, -1)), scales, zero_points, bits, block_size, K)
+    return plus(ops.dot(a, weights, ([-1], [1]), may_round=accuracy_level == 4), bias)
 
 
 _FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
@@ -304,18 +324,35 @@ def gather_blocks(
     length, is_packed = data.shape[axis], data.dtype == np.uint8
     index = ops.as_index(ops.reshape(indices, [indices.type.size]), length)
     index = ops.where(index < 0, index + length, index)
-    rows = ops.take(data, index, axis)
-    if is_packed:
-        rows = unpacked(rows, bits, rows.shape[-1] * (8 // max(bits, 1)))
     if zero_points is None:
-        zero_points = ops.full(scales.shape, 2 ** (bits - 1) * is_packed, np.int32)
+        zero_points = ops.constant(2 ** (bits - 1) * is_packed, data.dtype)
     elif is_packed:
         zero_points = unpacked(zero_points, bits, scales.shape[-1])
+    width = data.shape[-1] * (8 // _checked_bits(bits) if is_packed else 1)
+    block = block_size or dims.maximum(
+        width if blocked == data.rank - 1 else data.shape[blocked], 1
+    )
 
-    block = block_size or dims.maximum(length if blocked == axis else rows.shape[blocked], 1)
-    own, blocks = (index / block, {}) if blocked == axis else (index, {blocked: block})
-    scales, zero_points = (ops.take(x, own, axis) for x in (scales, zero_points))
-    y = dequantize_blocks(rows, scales, zero_points, blocks, scales.dtype)
+    is_table = data.is_constant and scales.is_constant and zero_points.is_constant
+    if (
+        is_table
+        and (data.rank, axis, blocked) == (2, 0, 1)
+        and 0 not in data.shape
+        and block_size >= 0
+    ):
+        if is_packed:
+            table = _decompressed(data, scales, zero_points, bits, *dims.as_ints([block, width]))
+        else:
+            table = dequantize_blocks(data, scales, zero_points, {1: block}, scales.dtype)
+        y = ops.take(table, index, 0)
+    else:
+        rows = ops.take(data, index, axis)
+        rows = unpacked(rows, bits, rows.shape[-1] * (8 // bits)) if is_packed else rows
+        own, blocks = (index / block, {}) if blocked == axis else (index, {blocked: block})
+        scales, zero_points = (
+            ops.take(x, own, axis) if x.rank else x for x in (scales, zero_points)
+        )
+        y = dequantize_blocks(rows, scales, zero_points, blocks, scales.dtype)
     y = ops.where(ops.per_channel((index >= 0) & (index < length), y, axis), y, 0)
     shape = (*y.shape[:axis], *indices.shape, *y.shape[axis + 1 :])
     return ops.reshape(y, shape)

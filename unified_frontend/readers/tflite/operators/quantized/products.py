@@ -96,7 +96,7 @@ def fully_connected(
         weights = weights.holding(_unshuffled(weights.value))
     offsets = widened(bias, wide)
     sums = layers.fully_connected(
-        x.centered(wide), weights.centered(wide), offsets, keep_num_dims=True
+        x.centered(wide), weights.centered(wide), offsets, keep_num_dims=True, site=site
     )
     scale = _scale(out, x, weights)
     is_fixed = weights_format != "DEFAULT" or weights.value.dtype == np.int16

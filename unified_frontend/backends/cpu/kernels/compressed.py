@@ -1,0 +1,317 @@
+"""Products with weights of 2, 4 or 8 bits, which are unpacked in registers.
+
+Each lane of a vector holds a word of one column's codes. With 4 bits, that is 8 of them:
+
+    byte      0      1      2      3
+    codes   1 | 0  3 | 2  5 | 4  7 | 6
+
+One mask leaves the codes 0, 2, 4 and 6 as the four bytes that a dot instruction takes, and a shift
+leaves the others. So the rounded activations are stored in that order too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from tvm import tirx
+
+from ....codegen import scalars
+from ....codegen.expressions import (
+    Expr,
+    Index,
+    Int,
+    Point,
+    divided,
+    int64,
+    is_int,
+    lanes,
+    least,
+    plus,
+    shuffle,
+    splat,
+    unravel,
+)
+from ....codegen.kernel import Memory, Variable
+from ....ir import Fn, Value, dims, ops, uniform
+from ....ir.ops.compressed import WORD
+from ....ir.types import FLOAT32, INT8, INT16, INT32, UINT8
+from ..instructions import DotInstruction, ShortDotInstruction
+from .dots import as_bytes, as_words, dot_step, short_products, widened_pairs
+from .group import Group, fewest
+from .products import row_indexer
+from .reductions import across_lanes
+from .tiles import Arithmetic, Tile, prefetch
+
+_AHEAD = 2048  # bytes between the weights that are read and those that are fetched
+
+
+def write_panel_dot(group: Group, op: ops.PanelDot, x: Value, *weights: Value) -> None:
+    kernel = group.kernel
+    product = (_Rounded if op.rounded_run else _Exact)(group, op, x, *weights)
+    rows, width, row_index = product.rows, product.width, row_indexer(group, 0, x.shape[:-1])
+    tall = min(rows, product.height) if isinstance(rows, int) else product.height
+    whole, rest = divided(rows, tall)
+    parallel = group.is_large(x.type.size, op.columns // 8 + 1) or product.is_streamed
+
+    with kernel.loop(product.panels, parallel=parallel) as panel:
+        totals = kernel.scratch(FLOAT32, tall, width)
+        product.enter(panel, whole if tall > 1 else 0)
+        with kernel.loop(whole + rest) as block:
+            is_tall = int64(block) < whole
+            top = kernel.let(least(block * tall, block + whole * (tall - 1)))
+            with contextlib.nullcontext() if is_int(rest, 0) else kernel.when(is_tall):
+                product.multiply(panel, top, tall, totals)
+            if not is_int(rest, 0):
+                with kernel.otherwise():
+                    product.multiply(panel, top, 1, totals)
+            height = tall if is_int(rest, 0) else tirx.Select(is_tall, int64(tall), int64(1))
+
+            def finish(j: Index) -> None:
+                with kernel.loop(height) as i:
+                    row = map(kernel.let, row_index(top + i))
+                    group.write([*row, plus(j[0], panel * width)], totals([i, *j]))
+
+            present = least(op.columns - panel * width, width) if op.columns % width else width
+            group.sweep([kernel.let(present)], finish)
+
+
+class _Product:
+    """Tiles of `height` rows, or of one, by one panel."""
+
+    height: int
+
+    def __init__(
+        self, group: Group, op: ops.PanelDot, x: Value, data: Value, scales: Value, zeros: Value
+    ) -> None:
+        self.group, self.kernel, self.op, self.x = group, group.kernel, op, x
+        self.bits, self.block, self.length = op.weights.bits, op.weights.block, op.weights.length
+        self.scales, self.zero_points, self.lanes = scales, zeros, group.cpu.lanes()
+        self.panels, self.blocks, self.width = dims.as_ints(scales.shape)
+        self.starts = range(0, self.width, self.lanes)
+        self.is_streamed = not data.type.at_most(2**16)
+        memory = group.memory(data)
+        assert memory is not None
+        self.data = memory.reshaped([self.panels, memory.shape[1], self.width * WORD])
+        self.rows = self.kernel.size(dims.product(x.shape[:-1]))
+
+    def enter(self, panel: Int, tall_tiles: Int) -> None:
+        """What is done once for a panel."""
+
+    def multiply(self, panel: Int, top: Int, height: int, totals: Memory) -> None:
+        raise NotImplementedError
+
+    def words(self, panel: Int, number: Int) -> list[Expr]:
+        """One word of each column, as vectors of int32."""
+        row = self.data.row(panel).row(number)
+        for line in range(0, self.width * WORD, 64):
+            prefetch(row, line + _AHEAD, level=1)
+        loads = (row[lanes(start * WORD, self.lanes * WORD)] for start in self.starts)
+        return [self.kernel.let(as_words(load)) for load in loads]
+
+    def of_block(self, numbers: Value, panel: Int, block: Int) -> list[Expr]:
+        indices = ([panel, block, lanes(j, self.lanes)][: numbers.rank] for j in self.starts)
+        floats = (scalars.cast(self.group.wide(numbers, i), "float32") for i in indices)
+        return [self.kernel.let(splat(each, self.lanes)) for each in floats]
+
+    def copy_row(self, row: Int, into: Memory) -> None:
+        """As floats, with zeros past its end."""
+        index = [*map(self.kernel.let, unravel(row, self.kernel.shape(self.x.shape[:-1])))]
+        self.group.sweep(
+            [self.length], lambda k: into.store(k, self.group.wide(self.x, [*index, *k]))
+        )
+        with self.kernel.loop(self.blocks * self.block - self.length, start=self.length) as k:
+            into[k] = scalars.number(0, FLOAT32)
+
+    def zeros(self, height: int) -> list[list[Variable]]:
+        zero = splat(scalars.number(0, FLOAT32), self.lanes)
+        return [[self.kernel.variable(zero) for _ in self.starts] for _ in range(height)]
+
+
+class _Exact(_Product):
+    """In floats. For many rows, a panel is unpacked once."""
+
+    def __init__(self, group: Group, op: ops.PanelDot, *operands: Value) -> None:
+        super().__init__(group, op, *operands)
+        self.height = 12 if group.cpu.registers >= 32 else 6
+        self.depth, self.per_word = self.blocks * self.block, 8 * WORD // self.bits
+        self.floats = self.kernel.scratch(FLOAT32, self.rows, self.depth)
+        with self.kernel.loop(self.rows) as row:
+            self.copy_row(row, self.floats.row(row))
+        self.unpacked: Memory
+
+    def _each_code(self, panel: Int, block: Int, use: Callable[[Int, list[Expr]], None]) -> None:
+        """Call `use` with each position in a block, and the centered codes there."""
+        zero_points, count = (
+            self.of_block(self.zero_points, panel, block),
+            self.block // self.per_word,
+        )
+        with self.kernel.loop(count, start=block * count) as number:
+            words = self.words(panel, number)
+            for field in range(self.per_word):
+                codes = (_fields(word, field * self.bits, 2**self.bits - 1) for word in words)
+                pairs = zip(codes, zero_points, strict=True)
+                use(
+                    number * self.per_word + field,
+                    [scalars.cast(c, "float32") - z for c, z in pairs],
+                )
+
+    def enter(self, panel: Int, tall_tiles: Int) -> None:
+        if is_int(tall_tiles, 0):
+            return
+        self.unpacked = self.kernel.scratch(FLOAT32, self.depth, self.width)
+        with self.kernel.when(int64(tall_tiles) > 0), self.kernel.loop(self.blocks) as block:
+            scales = self.of_block(self.scales, panel, block)
+
+            def store(k: Int, codes: list[Expr]) -> None:
+                for start, code, scale in zip(self.starts, codes, scales, strict=True):
+                    self.unpacked.store([k, lanes(start, self.lanes)], code * scale)
+
+            self._each_code(panel, block, store)
+
+    def multiply(self, panel: Int, top: Int, height: int, totals: Memory) -> None:
+        rows = [self.floats.row(top + i) for i in range(height)]
+        if height > 1:
+            tile, arithmetic = Tile(height, (self.lanes,) * len(self.starts)), Arithmetic(FLOAT32)
+            return tile.multiply(
+                self.kernel, arithmetic, [self.length], rows, self.unpacked, totals
+            )
+        (whole,) = self.zeros(1)
+        with self.kernel.loop(self.blocks) as block:
+            parts = self.zeros(2)  # two chains of sums, which hide each other's latency
+
+            def add(k: Int, codes: list[Expr]) -> None:
+                for part, code in zip(parts[0], codes, strict=True):
+                    part.value = splat(rows[0][k], self.lanes) * code + part.value
+                parts.reverse()
+
+            self._each_code(panel, block, add)
+            scales = self.of_block(self.scales, panel, block)
+            for total, scale, even, odd in zip(whole, scales, *parts, strict=True):
+                total.value = (even.value + odd.value) * scale + total.value
+        for start, total in zip(self.starts, whole, strict=True):
+            totals[lanes(start, self.lanes)] = total.value
+        return None
+
+
+class _Rounded(_Product):
+    """In integers, with each run of activations rounded to int8 by a scale of its own."""
+
+    def __init__(self, group: Group, op: ops.PanelDot, *operands: Value) -> None:
+        super().__init__(group, op, *operands)
+        instruction, kernel = group.cpu.byte_instruction, self.kernel
+        assert op.rounded_run is not None and instruction is not None
+        self.run, self.instruction = op.rounded_run, instruction
+        self.height = 8 if group.cpu.registers >= 32 else 4
+        self.runs, self.fields = -(-self.length // self.run), 8 // self.bits
+        self.is_flipped = (
+            self.bits == 8 and isinstance(instruction, DotInstruction) and instruction.left == INT8
+        )
+        """Whether the instruction takes the codes as signed, so that 128 is taken off them."""
+        shared = uniform(self.zero_points)
+        self.zero_point = int(shared) if shared is not None and shared.dtype == UINT8 else None
+        self.codes = kernel.scratch(INT32, self.rows, self.runs, self.run // WORD)
+        self.steps, self.sums = (kernel.scratch(t, self.rows, self.runs) for t in (FLOAT32, INT32))
+        """Each run's scale, and the sum of its codes, times minus a shared zero point."""
+        with kernel.loop(self.rows, parallel=group.is_large(fewest(self.x.type.size), 4)) as row:
+            floats = kernel.scratch(FLOAT32, self.blocks * self.block)
+            self.copy_row(row, floats)
+            with kernel.loop(self.runs) as run:
+                self._round(kernel.let(floats[lanes(run * self.run, self.run)]), [row, run])
+
+    def _round(self, x: Expr, at: Point) -> None:
+        kernel, most = self.kernel, scalars.number(127, FLOAT32)
+        magnitudes = scalars.reinterpret(tirx.abs(x), "int32")  # ordered as floats, with NaN last
+        peak = kernel.let(scalars.reinterpret(across_lanes(kernel, Fn.MAX, magnitudes), "float32"))
+        factor = kernel.let(scalars.select(peak > 0, most / peak, scalars.like(peak, 0)))
+        nearest = tirx.nearbyint(x * splat(factor, self.run))
+        codes = kernel.let(scalars.convert(kernel, nearest, FLOAT32, INT8))
+        total = across_lanes(kernel, Fn.ADD, scalars.cast(codes, "int32"))
+        if self.zero_point is not None:
+            total *= scalars.number(128 * self.is_flipped - self.zero_point, INT32)
+        order = np.arange(self.run).reshape(-1, WORD, self.fields).swapaxes(1, 2).ravel()
+        self.codes.store(
+            [*at, lanes(0, self.run // WORD)], as_words(shuffle([codes], order.tolist()))
+        )
+        self.steps.store(at, peak / most)
+        self.sums.store(at, total)
+
+    def multiply(self, panel: Int, top: Int, height: int, totals: Memory) -> None:
+        kernel, rows = self.kernel, [top + i for i in range(height)]
+        floats = self.zeros(height)
+        with kernel.loop(self.runs) as run:
+            block = kernel.let(divided(run, self.block // self.run)[0]) if self.blocks > 1 else 0
+            sums = [kernel.let(splat(self.sums([row, run]), self.lanes)) for row in rows]
+            starts = [scalars.like(x, 0) for x in sums] if self.zero_point is None else sums
+            exact = self._integer_sums(panel, run, rows, starts)
+            scales = self.of_block(self.scales, panel, block) if self.blocks > 1 else None
+            zero_points = self.of_block(self.zero_points, panel, block)
+            for i, row in enumerate(rows):
+                step = kernel.let(splat(self.steps([row, run]), self.lanes))
+                for j, total in enumerate(floats[i]):
+                    part = scalars.cast(exact[i][j], "float32")
+                    if self.zero_point is None:
+                        offset = zero_points[j] - scalars.like(part, 128 * self.is_flipped)
+                        part -= offset * scalars.cast(sums[i], "float32")
+                    total.value = part * (step * scales[j] if scales else step) + total.value
+        scales = None if self.blocks > 1 else self.of_block(self.scales, panel, 0)
+        for i, line in enumerate(floats):
+            for j, (start, total) in enumerate(zip(self.starts, line, strict=True)):
+                result = total.value * scales[j] if scales else total.value
+                totals.store([i, lanes(start, self.lanes)], result)
+
+    def _integer_sums(
+        self, panel: Int, run: Int, rows: Sequence[Int], starts: Sequence[Expr]
+    ) -> list[list[Expr]]:
+        """The products of one run of each row with each vector of columns, added to `starts`."""
+        instruction, mask = self.instruction, 2**self.bits - 1
+        if not isinstance(instruction, ShortDotInstruction):
+
+            def step(total: Expr, codes: Expr, activations: Expr) -> Expr:
+                if self.is_flipped:
+                    codes = tirx.bitwise_xor(codes, scalars.like(codes, 0x80808080 - 2**32))
+                return dot_step(instruction, total, as_bytes(codes), as_bytes(activations))
+
+            return self._sum(panel, run, rows, starts, step, 0, mask)
+
+        def short_step(total: Expr, codes: Expr, activations: Expr) -> Expr:
+            return total + short_products(instruction, as_bytes(codes), as_bytes(activations))
+
+        zeros = [splat(scalars.number(0, INT16), 2 * self.lanes)] * len(rows)
+        totals = [[start] * len(self.starts) for start in starts]
+        for shift in range(0, self.bits, 4):  # whole bytes would saturate, so a nibble at a time
+            shorts = self._sum(panel, run, rows, zeros, short_step, shift, mask & 15)
+            for line, parts in zip(totals, shorts, strict=True):
+                for j, part in enumerate(parts):
+                    line[j] = self.kernel.let(line[j] + widened_pairs(instruction, part, 2**shift))
+        return totals
+
+    def _sum(
+        self,
+        panel: Int,
+        run: Int,
+        rows: Sequence[Int],
+        starts: Sequence[Expr],
+        step: Callable[[Expr, Expr, Expr], Expr],
+        shift: int,
+        mask: int,
+    ) -> list[list[Expr]]:
+        kernel, count = self.kernel, self.run // WORD // self.fields
+        totals = [[kernel.variable(start) for _ in self.starts] for start in starts]
+        with kernel.loop(count) as number:
+            words = self.words(panel, run * count + number)
+            for field in range(self.fields):
+                place = field * self.bits + shift
+                vectors = [kernel.let(_fields(word, place, mask * 0x01010101)) for word in words]
+                for row, line in zip(rows, totals, strict=True):
+                    terms = self.codes([row, run, number * self.fields + field])
+                    spread = kernel.let(splat(terms, self.lanes))
+                    for total, codes in zip(line, vectors, strict=True):
+                        total.value = step(total.value, codes, spread)
+        return [[total.value for total in line] for line in totals]
+
+
+def _fields(words: Expr, place: int, mask: int) -> Expr:
+    shifted = words >> scalars.like(words, place) if place else words
+    return shifted & scalars.like(words, mask) if mask < 2**31 else shifted

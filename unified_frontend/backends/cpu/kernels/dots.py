@@ -1,0 +1,40 @@
+"""The dot instructions of `instructions.py`, as TIR."""
+
+from __future__ import annotations
+
+from tvm import tirx
+
+from ....codegen import scalars
+from ....codegen.expressions import Expr, dtype_of, shuffle, vector, width
+from ..instructions import DotInstruction, ShortDotInstruction
+
+
+def as_words(x: Expr) -> Expr:
+    """A vector of bytes as one of int32."""
+    return tirx.reinterpret(vector("int32", width(x) // 4), x)
+
+
+def as_bytes(words: Expr) -> Expr:
+    return tirx.reinterpret(vector("int8", 4 * width(words)), words)
+
+
+def dot_step(instruction: DotInstruction, total: Expr, left: Expr, right: Expr) -> Expr:
+    count = width(total)
+    if instruction.intrinsic:
+        name = instruction.intrinsic.format(lanes=count, bytes=4 * count, bits=32 * count)
+        signed = scalars.reinterpret(left, dtype_of(right))  # LLVM's types have no sign
+        return tirx.call_llvm_pure_intrin(vector("int32", count), name, total, signed, right)
+    products = scalars.cast(left, "int32") * scalars.cast(right, "int32")
+    even, odd = (shuffle([products], range(first, 2 * count, 2)) for first in (0, 1))
+    return total + (even + odd)
+
+
+def short_products(instruction: ShortDotInstruction, left: Expr, right: Expr) -> Expr:
+    shorts = vector("int16", 2 * instruction.lanes)
+    return tirx.call_llvm_pure_intrin(shorts, instruction.multiply, left, right)
+
+
+def widened_pairs(instruction: ShortDotInstruction, shorts: Expr, factor: int) -> Expr:
+    """The int32 sums of neighbouring int16s, times `factor`."""
+    words, factors = vector("int32", instruction.lanes), scalars.like(shorts, factor)
+    return tirx.call_llvm_pure_intrin(words, instruction.widen, shorts, factors)

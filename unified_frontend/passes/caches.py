@@ -1,0 +1,156 @@
+"""Turns state that grows at each call into a buffer with room to spare, which a step writes into.
+
+    present = concat(past, new)   →   buffer' = scatter(buffer, new, at=length)
+                                      present = buffer'[:length + len(new)]
+
+The length becomes one more state: a tensor `[length, 0]` without elements. A call that finds no
+room fails before it has done anything, and a `Model` then doubles the buffer and calls again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ..errors import no_room
+from ..ir import Builder, Graph, Node, Program, Spec, State, Symbolic, TensorType, Value, dims, ops
+from ..ir.rewrite import Rewriter, rewrite
+from ..ir.types import INT8
+
+
+def caches_in_place(program: Program) -> Program:
+    if not program.states:
+        return program
+    program = program.map(_with_fixed_caches)
+    names = (size for state in program.states for size in state.spec.shape if isinstance(size, str))
+    for name in dict.fromkeys(names):
+        shapes = {i: state.spec.shape for i, state in enumerate(program.states)}
+        axes = {i: shape.index(name) for i, shape in shapes.items() if shape.count(name) == 1}
+        is_plain = len(axes) == sum(name in shape for shape in shapes.values())
+        if is_plain and _grows(program, axes):
+            program = _with_capacity(program, name, axes)
+    return program
+
+
+def _update(old: Value, new: Value) -> Node | None:
+    """The node that makes a state's next value by adding entries to it."""
+    while new.made_by(ops.Reshape) and new.operands[0].rank == new.rank:
+        sizes = zip(new.operands[0].shape, new.shape, strict=True)
+        if any(a != b and (dims.is_static(a) or not dims.is_static(b)) for a, b in sizes):
+            return None
+        (new,) = new.operands  # it only fixes an open size
+    adds = new.made_by(ops.CacheUpdate) or new.made_by(ops.Concat)
+    return new.node if adds and new.operands[0] is old else None
+
+
+def _with_fixed_caches(graph: Graph) -> Graph:
+    """A cache of a fixed size takes its new entries and no more. The call checks that they fit."""
+    updates = {_update(old, new) for old, new in graph.states if old.type == new.type}
+
+    def written(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+        op = node.op
+        if (
+            node in updates
+            and isinstance(op, ops.CacheUpdate)
+            and dims.is_static(inputs[0].shape[op.axis])
+        ):
+            return ops.conform(op.write(*inputs), node.outputs[0].shape)
+        return None
+
+    return rewrite(graph, written) if any(updates) else graph
+
+
+def _appending(old: Value, new: Value, axis: int) -> Node | None:
+    node = _update(old, new)
+    return (
+        node
+        if node and isinstance(node.op, ops.Concat | ops.CacheUpdate) and node.op.axis == axis
+        else None
+    )
+
+
+def _grows(program: Program, axes: Mapping[int, int]) -> bool:
+    """Whether an entry point appends to these states, and each keeps their lengths together."""
+    appends = False
+    for graph in program.entries.values():
+        ends = [(*graph.states[i], axis) for i, axis in axes.items()]
+        (length, _), *others = {(old.shape[axis], new.shape[axis]) for old, new, axis in ends}
+        if others or not isinstance(length, Symbolic) or not length.is_symbol:
+            return False
+        if any(
+            old.shape[a] != new.shape[a]
+            for old, new, axis in ends
+            for a in {*range(old.rank)} - {axis}
+        ):
+            return False
+        appends |= any(_appending(*end) for end in ends)
+    return appends
+
+
+def _with_capacity(program: Program, name: str, axes: Mapping[int, int]) -> Program:
+    capacity = f"capacity for {name}"
+
+    def roomy(state: State) -> State:
+        shape = tuple(capacity if size == name else size for size in state.spec.shape)
+        return replace(state, spec=replace(state.spec, shape=shape))
+
+    states = list(map(roomy, program.states))
+    states.append(State(Spec(name, INT8, (name, 0)), None, capacity))
+    message = no_room(len(program.capacities))
+    grown = program.map(lambda graph: _Appender(graph, axes, message).rewritten())
+    return replace(grown, states=tuple(states), capacities=(*program.capacities, capacity))
+
+
+class _Appender(Rewriter):
+    def __init__(self, graph: Graph, axes: Mapping[int, int], message: str) -> None:
+        super().__init__()
+        self.old, self.axes, self.message = graph, axes, message
+        self.capacity = dims.symbol("capacity", unique=True)
+        self.buffers: dict[int, Value] = {}
+        """By position, each state's buffer as it is so far."""
+        appending = {i: _appending(*graph.states[i], axis) for i, axis in axes.items()}
+        self.updates = {node: i for i, node in appending.items() if node}
+
+    def rewritten(self) -> Graph:
+        graph, axes = self.old, self.axes
+        params, first = list(graph.body.params), sum(spec.part_count for spec in graph.inputs)
+        ends = first + len(graph.states), len(graph.body.results) - len(graph.states)
+        with Builder().active() as builder:
+            arguments = params.copy()
+            for i, axis in axes.items():
+                old = graph.states[i][0]
+                length, shape = old.shape[axis], [*old.shape]
+                shape[axis] = self.capacity
+                params[first + i] = self.buffers[i] = Value(TensorType(old.dtype, shape))
+                arguments[first + i] = self._filled(i, length)
+            results = self.inline(graph.body, *arguments)
+            for i, axis in axes.items():
+                (old, new), value = graph.states[i], results[ends[1] + i]
+                if new is not old and i not in self.updates.values():
+                    self._write(i, ops.sizes(0), value, value.shape[axis])
+                results[ends[1] + i] = self.buffers[i]
+            params.insert(ends[0], Value(TensorType(INT8, (length, 0))))
+            results.append(ops.full((value.shape[axis], 0), 0, INT8))
+            body = builder.finish(params, results)
+        appended = {i for node, i in self.updates.items() if isinstance(node.op, ops.Concat)}
+        return replace(graph, body=body, appended=graph.appended | appended)
+
+    def replace(self, node: Node, inputs: tuple[Value, ...]) -> Value | None:
+        if (i := self.updates.get(node)) is None:
+            return None
+        axis, (past, *rest) = self.axes[i], inputs
+        if isinstance(node.op, ops.Concat):
+            return self._write(
+                i, ops.sizes(past.shape[axis]), ops.concat(rest, axis), node.outputs[0].shape[axis]
+            )
+        return self._write(i, rest[1], rest[0], node.outputs[0].shape[axis])
+
+    def _write(self, i: int, starts: Value, new: Value, length: dims.Dim) -> Value:
+        self.buffers[i] = ops.CacheUpdate(self.axes[i], length).write(self.buffers[i], new, starts)
+        return self._filled(i, length)
+
+    def _filled(self, i: int, length: dims.Dim) -> Value:
+        ops.Require(dims.step(length - self.capacity - 1), self.message).emit()
+        buffer, shape = self.buffers[i], [*self.buffers[i].shape]
+        shape[self.axes[i]] = length
+        return ops.Slice((0,) * buffer.rank, (1,) * buffer.rank, tuple(shape))(buffer)

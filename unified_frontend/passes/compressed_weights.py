@@ -1,0 +1,235 @@
+"""Keeps the large matrices of products and of embeddings as small as the model stores them.
+
+Folding would turn them into floats. So what is stored becomes a constant that no pass folds, and
+the way back to floats stays in the graph, as a `Decompress` or a `Cast`:
+
+    x @ reshape(float(codes) * scales)  →  x @ decompress(stored(packed(codes)), stored(scales))ᵀ
+    float(halves)[ids]                  →  float(stored(halves)[ids])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..ir import Fn, Graph, Node, Value, dims, ops, types
+from ..ir.builder import materialize
+from ..ir.ops.compressed import packed_fields, with_length
+from ..ir.patterns import Rules, call, const, made_by, rule, var
+from ..ir.rewrite import Rewriter
+from ..ir.types import FLOAT32, INT16, UINT8
+from ..ir.weights import same_bits
+from .axis_order import AxisOrder
+from .pipeline import Pass, graph_pass
+
+_LARGE = 2**16  # elements; floats that stay in the cache are faster than unpacking
+SHORTEST_BLOCK = 16
+_ROW_PADDING = 32  # where a whole row is one block
+
+_CODES = const("codes").where(lambda x, _: types.is_integer(x.dtype) and x.dtype.itemsize == 1)
+_WIDENED = made_by(ops.Cast, _CODES) | made_by(ops.Cast, made_by(ops.Cast, _CODES).of(np.int32))
+_CENTERED = _WIDENED | call(Fn.SUB, _WIDENED, const("zero_points"))
+_SPELLED_OUT = _CENTERED | _CENTERED * const("scales")
+_DEQUANTIZED = made_by(ops.Dequantize, _CODES, const("scales"), const("zero_points"))
+_QUANTIZED = (_DEQUANTIZED | _SPELLED_OUT).where(lambda x, match: match["codes"].shape == x.shape)
+
+
+@graph_pass()
+def keep_compressed(graph: Graph) -> Graph:
+    gathers = (node for node in graph.body.walk() if node.op == ops.Gather((0,)))
+    tables = [node.inputs[0] for node in gathers if _is_lookup(*node.inputs)]
+    return gather_first(_Keeper(tables).graph(graph))
+
+
+@rule(made_by(ops.Gather, made_by(ops.Decompress, name="op").named("table"), var("ids"), name="at"))
+def _gather_rows(op: ops.Decompress, table: Value, at: ops.Gather, ids: Value) -> Value | None:
+    """decompress(data, scales)[ids] → decompress(data[ids], scales[ids])"""
+    is_of_rows = at.axes[0] < table.rank - 1
+    return op(*(at(x, ids) if x.rank else x for x in table.operands)) if is_of_rows else None
+
+
+gather_first = Pass("gather_first", Rules(_gather_rows))
+
+
+def _is_large_weight(x: Value) -> bool:
+    is_short_float = types.is_float(x.dtype) and types.accumulator(x.dtype) == FLOAT32
+    return x.is_constant and is_short_float and not x.type.at_most(_LARGE - 1)
+
+
+def _is_lookup(table: Value, ids: Value) -> bool:
+    return _is_large_weight(table) and table.rank > 1 and not ids.is_constant
+
+
+class _Keeper(Rewriter):
+    """`tables` are the embeddings, which a product may be tied to."""
+
+    def __init__(self, tables: Sequence[Value]) -> None:
+        super().__init__()
+        self.tables = tables
+
+    def replace(self, node: Node, inputs: tuple[Value, ...]) -> Value | None:
+        match node.op:
+            case ops.Gather((0,)) if _is_lookup(*inputs):
+                return _lookup(*inputs)
+            case ops.Dot(left, right) as op if not left.batch:
+                a, b = inputs
+                if _is_large_weight(b) and not a.is_constant:
+                    return self._product(op, a, b)
+                if _is_large_weight(a) and not b.is_constant:
+                    swapped = self._product(ops.Dot(right, left), b, a)
+                    if swapped is not None:
+                        axes, first = [*range(swapped.rank)], len(right.free(b.rank))
+                        return ops.transpose(swapped, axes[first:] + axes[:first])
+        return None
+
+    def _product(self, op: ops.Dot, x: Value, weights: Value) -> Value | None:
+        rows = ops.by_role(x.shape, op.left.free(x.rank))
+        columns = ops.by_role(weights.shape, op.right.free(weights.rank))
+        matrix = ops.transpose(weights, op.right.in_order(weights.rank))
+        matrix = ops.reshape(matrix, (dims.product(columns), -1))
+        kept = _decompressed(matrix)
+        if kept is None:
+            kept = self._tied(matrix)
+        if kept is None and (halves := _narrowest(matrix)).dtype != matrix.dtype:
+            kept = ops.transpose(
+                ops.cast(ops.stored(ops.transpose(halves, (1, 0))), x.dtype), (1, 0)
+            )
+        if kept is None:
+            return None
+        x = ops.Reshape((*rows, matrix.shape[1]))(ops.transpose(x, op.left.in_order(x.rank)))
+        return ops.Reshape((*rows, *columns))(ops.dot(x, kept, ([-1], [1]), may_round=op.may_round))
+
+    def _tied(self, matrix: Value) -> Value | None:
+        """The embedding with the same numbers, which the product then reads where it lies."""
+        own = _narrowest(matrix)
+        for table in (_narrowest(x) for x in self.tables if x.type == matrix.type):
+            if table.type == own.type and same_bits(materialize(table), materialize(own)):
+                return ops.cast(ops.stored(table), matrix.dtype)
+        return None
+
+
+def _lookup(table: Value, ids: Value) -> Value:
+    matrix = ops.reshape(table, (table.shape[0], -1))
+    if (kept := _decompressed(matrix)) is not None:
+        return ops.Reshape((*ids.shape, *table.shape[1:]))(ops.Gather((0,))(kept, ids))
+    return ops.cast(ops.Gather((0,))(ops.stored(_narrowest(table)), ids), table.dtype)
+
+
+def _is_move(x: Value) -> bool:
+    return bool(x.made_by(ops.Reshape) or x.made_by(ops.Transpose))
+
+
+def _narrowest(x: Value) -> Value:
+    """The 16-bit floats that `x` was widened from, or else `x`."""
+    if _is_move(x):
+        assert x.node is not None
+        return x.node.op(_narrowest(*x.operands))
+    is_widened = x.made_by(ops.Cast) and types.is_float(x.operands[0].dtype)
+    return x.operands[0] if is_widened and x.operands[0].dtype.itemsize == 2 else x
+
+
+@dataclass(frozen=True)
+class _Quantized:
+    """Codes, with scales and zero points that broadcast over them, after moves of their axes."""
+
+    codes: Value
+    scales: Value
+    zero_points: Value
+    axes: AxisOrder
+
+    @staticmethod
+    def of(x: Value) -> _Quantized | None:
+        if match := _QUANTIZED.find(x):
+            scales = match.bound.get("scales", ops.constant(1, FLOAT32))
+            zero_points = match.bound.get("zero_points", ops.constant(0, match["codes"].dtype))
+            return _Quantized(match["codes"], scales, zero_points, AxisOrder.of(x.shape))
+        inner = _Quantized.of(*x.operands) if _is_move(x) or _is_float_cast(x) else None
+        if inner and (transpose := x.made_by(ops.Transpose)):
+            axes = inner.axes.transposed(x.operands[0].shape, transpose.permutation)
+            return replace(inner, axes=axes) if axes else None
+        return inner
+
+    def decompressed(self, shape: tuple[int, ...], length: int, dtype: types.DType) -> Value | None:
+        """As a matrix of `shape`, whose rows are then cut to `length`."""
+        if (groups := self.axes.grouped(shape)) is None:
+            return None
+        shared = list(groups[1])  # the last axes of a row, over which the numbers are repeated
+        while any(
+            x.rank and x.shape[a] != 1 for x in (self.scales, self.zero_points) for a in shared
+        ):
+            del shared[0]
+        (block,) = dims.as_ints([self.axes.size(shared)])
+        blocks = shape[1] // block
+        block += -block % _ROW_PADDING if blocks == 1 else 0
+        if block % SHORTEST_BLOCK:
+            return None
+
+        def as_rows(x: Value, sizes: Sequence[dims.Dim]) -> Value:
+            return ops.reshape(
+                ops.transpose(ops.expand(x, sizes), self.axes.permutation), (shape[0], -1)
+            )
+
+        bits, per_block = types.bits(self.codes.dtype), [*self.codes.shape]
+        for axis in shared:
+            per_block[axis] = 1
+        offset = 0 if types.is_unsigned(self.codes.dtype) else 2 ** (bits - 1)
+        codes = (as_rows(_low_bytes(self.codes), self.codes.shape) + offset) & (2**bits - 1)
+        data = packed_fields(with_length(codes, blocks * block), bits)
+        is_integer = self.zero_points.dtype == self.codes.dtype
+        zero_points = ops.cast(self.zero_points, INT16 if is_integer else FLOAT32) + offset
+        zero_points = ops.cast(zero_points, UINT8 if is_integer else FLOAT32)
+        operands = (
+            data,
+            as_rows(_narrowest(self.scales), per_block),
+            as_rows(zero_points, per_block),
+        )
+        return ops.Decompress(bits, block, length, dtype)(*operands)
+
+
+def _is_float_cast(x: Value) -> bool:
+    return bool(x.made_by(ops.Cast)) and types.is_float(x.operands[0].dtype)
+
+
+def _low_bytes(codes: Value) -> Value:
+    """As uint8, without a detour through types of less than a byte, with which NumPy is slow."""
+    is_narrowed = codes.made_by(ops.Cast) and types.is_integer(codes.operands[0].dtype)
+    if _is_move(codes):
+        assert codes.node is not None
+        return codes.node.op(_low_bytes(*codes.operands))
+    codes = codes.operands[0] if is_narrowed else codes
+    return ops.cast(ops.cast(codes, types.stored(codes.dtype)), UINT8)
+
+
+def _decompressed(matrix: Value) -> Value | None:
+    """The matrix as a `Decompress` of stored constants, if it has that form."""
+    found = matrix if matrix.made_by(ops.Decompress) else _recognized(matrix)
+    op = None if found is None else found.made_by(ops.Decompress)
+    if found is None or op is None or op.block % SHORTEST_BLOCK:
+        return None
+    data, scales, zero_points = found.operands
+    numbers = materialize(zero_points)
+    is_uniform = (numbers == numbers.flat[0]).all()
+    zero_points = ops.constant(numbers.flat[0]) if is_uniform else ops.stored(zero_points)
+    return op(ops.stored(data), ops.stored(scales), zero_points)
+
+
+def _recognized(matrix: Value) -> Value | None:
+    whole = _uncropped(matrix)
+    quantized = _Quantized.of(whole)
+    if quantized is None or types.bits(quantized.codes.dtype) < 2:
+        return None
+    _, length = dims.as_ints(matrix.shape)
+    return quantized.decompressed(dims.as_ints(whole.shape), length, matrix.dtype)
+
+
+def _uncropped(matrix: Value) -> Value:
+    """With the padding that filled the last block of each row."""
+    transpose = matrix.made_by(ops.Transpose)
+    (x,) = matrix.operands if transpose else [matrix]
+    crop = x.made_by(ops.Slice)
+    if not crop or (crop.starts, crop.steps) != ((0, 0), (1, 1)):
+        return matrix
+    whole = transpose(*x.operands) if transpose else x.operands[0]
+    return whole if whole.shape[0] == matrix.shape[0] else matrix

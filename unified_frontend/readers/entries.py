@@ -1,0 +1,112 @@
+"""Joins entry points into one program, in which `carry=` turns inputs and outputs into state."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+
+from ..errors import FrontendError
+from ..ir import Builder, Graph, Program, Spec, State, TensorType, Value, dims, ops
+from ..ir.rewrite import Rewriter
+from ..ir.signature import grouped
+
+
+def joined(programs: Mapping[str, Program], carry: Mapping[str, str]) -> Program:
+    """Each program has one entry point, and the result has it under the program's key."""
+    graphs = [program.main for program in programs.values()]
+    pairs, states = _pairs(graphs, carry), dict[Hashable, State]()
+    for state in (state for program in programs.values() for state in program.states):
+        known = states.setdefault(state.key, state)
+        _ensure_alike(known.spec, state.spec, "entry= shares")
+        if state.initial is not None and known.initial is not None and not known.initial.any():
+            states[state.key] = state  # not every entry point says how a variable starts
+    carried = [State(_carried(graphs, *pair), None, pair) for pair in pairs.items()]
+    shared = (*states.values(), *carried)
+    entries = {name: _with_states(each, shared, pairs) for name, each in programs.items()}
+    open_rank = next((each.open_rank for each in programs.values() if each.open_rank), None)
+    return Program(
+        entries, shared, source=next(iter(programs.values())).source, open_rank=open_rank
+    )
+
+
+def _pairs(graphs: Sequence[Graph], carry: Mapping[str, str]) -> dict[str, str]:
+    """For each carried input, the output that gives it its next value."""
+    inputs = [*dict.fromkeys(spec.name for graph in graphs for spec in graph.inputs)]
+    outputs = [*dict.fromkeys(spec.name for graph in graphs for spec in graph.outputs)]
+    pairs: dict[str, str] = {}
+    for source, target in carry.items():
+        if source.count("*") != target.count("*"):
+            raise FrontendError(f"carry= needs as many * in {target!r} as in {source!r}")
+        pattern = re.compile("(.*)".join(map(re.escape, source.split("*"))), re.DOTALL)
+        matches = [match for name in inputs if (match := pattern.fullmatch(name))]
+        if not matches:
+            raise FrontendError(
+                f"carry= has {source!r}, which matches none of the inputs {_few(inputs)}"
+            )
+        for match in matches:
+            parts = zip(target.split("*"), (*match.groups(), ""), strict=True)
+            name, output = match.string, "".join(text + star for text, star in parts)
+            if output not in outputs:
+                raise FrontendError(
+                    f"carry= pairs {name!r} with {output!r}, but the outputs are {_few(outputs)}"
+                )
+            if pairs.setdefault(name, output) != output:
+                raise FrontendError(
+                    f"carry= pairs {name!r} with both {pairs[name]!r} and {output!r}"
+                )
+    return {name: pairs[name] for name in inputs if name in pairs}
+
+
+def _few(names: Sequence[str], most: int = 8) -> str:
+    return f"{names[:most]}" + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _carried(graphs: Sequence[Graph], source: str, target: str) -> Spec:
+    first, *others = (spec for graph in graphs for spec in graph.inputs if spec.name == source)
+    others += (spec for graph in graphs for spec in graph.outputs if spec.name == target)
+    for other in others:
+        _ensure_alike(first, other, "carry= pairs")
+    return first
+
+
+def _ensure_alike(a: Spec, b: Spec, cause: str) -> None:
+    if a.part_count + b.part_count > 2:
+        raise FrontendError(f"{cause} {a} and {b}, but only plain tensors can be state")
+    sizes = zip(a.shape, b.shape, strict=False)
+    differ = any(m != n for m, n in sizes if isinstance(m, int) and isinstance(n, int))
+    if differ or (a.dtype, len(a.shape)) != (b.dtype, len(b.shape)):
+        raise FrontendError(f"{cause} {a} and {b}, whose types differ")
+
+
+def _with_states(program: Program, states: Sequence[State], pairs: Mapping[str, str]) -> Graph:
+    """The entry point, which takes and gives all the states. Those that it lacks pass through."""
+    graph, keys = program.main, [state.key for state in program.states]
+    with Builder().active() as builder:
+        params = iter(graph.body.params)
+        results = iter(Rewriter().inline(graph.body, *graph.body.params, is_shared=True))
+        inputs, outputs = [*grouped(graph.inputs, params)], [*grouped(graph.outputs, results)]
+        old, new = (dict(zip(keys, rest, strict=True)) for rest in (params, results))
+        given, made = ({spec.name: parts for spec, parts in side} for side in (inputs, outputs))
+        old |= {pair: given[pair[0]][0] for pair in pairs.items() if pair[0] in given}
+        new |= {pair: made[pair[1]][0] for pair in pairs.items() if pair[1] in made}
+        names = {size for state in states for size in state.spec.shape if isinstance(size, str)}
+        sizes = {name: dims.symbol(name, unique=True) for name in sorted(names)}
+        for state in states:
+            shape = state.spec.shape
+            type = TensorType(
+                state.spec.dtype, [sizes[n] if isinstance(n, str) else n for n in shape]
+            )
+            value = new.get(state.key, old.setdefault(state.key, Value(type)))
+            columns = zip(shape, value.shape, strict=True)
+            new[state.key] = ops.conform(
+                value, [own if isinstance(n, str) else n for n, own in columns]
+            )
+        inputs = [(spec, parts) for spec, parts in inputs if spec.name not in pairs]
+        outputs = [(spec, parts) for spec, parts in outputs if spec.name not in pairs.values()]
+        body = builder.finish(
+            [*(x for _, parts in inputs for x in parts), *(old[state.key] for state in states)],
+            [*(x for _, parts in outputs for x in parts), *(new[state.key] for state in states)],
+        )
+    specs = (tuple(spec for spec, _ in side) for side in (inputs, outputs))
+    return replace(graph, body=body, inputs=next(specs), outputs=next(specs))

@@ -1,0 +1,46 @@
+"""How a compiled program is called. A saved model has the same in its record."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..ir import Program, Spec
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One entry point."""
+
+    name: str
+    function: str
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+    is_seeded: bool
+
+
+@dataclass(frozen=True)
+class Interface:
+    entries: tuple[Signature, ...]
+    state_count: int
+    needs_alignment: bool
+    """Then it is TVM's own build, whose results may also be views of inputs or weights."""
+    carried: tuple[Spec, ...] = ()
+    """The last of the states, which start as zeros and may have open sizes."""
+    state_sizes: tuple[str, ...] = ()
+    capacities: tuple[str, ...] = ()
+    """As in `Program`."""
+
+    @staticmethod
+    def of(program: Program, *, needs_alignment: bool = True) -> Interface:
+        entries = (
+            Signature(graph.name, function, graph.inputs, graph.outputs, graph.is_seeded)
+            for function, graph in program.entries.items()
+        )
+        return Interface(
+            tuple(entries),
+            len(program.states),
+            needs_alignment,
+            tuple(state.spec for state in program.states if state.initial is None),
+            program.state_sizes,
+            program.capacities,
+        )
