@@ -17,7 +17,16 @@ def subclasses(kind):
 
 ABSTRACT = {Composite, Movement, Pointwise, PointwiseComposite}
 OPERATORS = sorted(subclasses(Op) - ABSTRACT, key=lambda op: op.__name__)
-PLANNED = {ops.Case, ops.Check, ops.Constant, ops.Fused, ops.Measure, ops.Require, ops.While}
+PLANNED = {
+    ops.Case,
+    ops.Check,
+    ops.Constant,
+    ops.Fused,
+    ops.Measure,
+    ops.Require,
+    ops.Stored,
+    ops.While,
+}
 """The plan or a back end takes care of these itself."""
 
 each_operator = pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.__name__)

@@ -54,7 +54,8 @@ def show_summary(record: Record) -> None:
         f"{_FORMAT_NAMES[record['format']]}, {sum(operators.values()):,} nodes, "
         f"{weights['elements']:,} parameters ({size(weights['bytes'])})"
     )
-    table("Entry points", ([name] for name in record["entries"]), "<")
+    if len(record["entries"]) > 1:
+        table("Entry points", ([name] for name in record["entries"]), "<")
     for title in ("inputs", "outputs", "state"):
         _show_tensors(title.capitalize(), record[title])
     table("Operators", ((f"{count:,}", name) for name, count in operators.items()), "><")

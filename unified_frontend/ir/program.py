@@ -31,7 +31,7 @@ class Graph:
     body: Region
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
-    name: str = field(default=MAIN, kw_only=True)
+    name: str | None = field(default=None, kw_only=True)
     """What `entry=` called it."""
     is_seeded: bool = field(default=False, kw_only=True)
     """Whether its random operators draw from a uint64 counter that the caller passes."""

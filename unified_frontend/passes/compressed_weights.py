@@ -12,8 +12,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from ..ir import Fn, Graph, Node, Value, dims, ops, types
 from ..ir.builder import materialize
 from ..ir.ops.compressed import packed_fields, with_length
@@ -28,12 +26,12 @@ _LARGE = 2**16  # elements; floats that stay in the cache are faster than unpack
 SHORTEST_BLOCK = 16
 _ROW_PADDING = 32  # where a whole row is one block
 
-_CODES = const("codes").where(lambda x, _: types.is_integer(x.dtype) and x.dtype.itemsize == 1)
-_WIDENED = made_by(ops.Cast, _CODES) | made_by(ops.Cast, made_by(ops.Cast, _CODES).of(np.int32))
-_CENTERED = _WIDENED | call(Fn.SUB, _WIDENED, const("zero_points"))
-_SPELLED_OUT = _CENTERED | _CENTERED * const("scales")
+_CODES = const("codes").where(lambda x, _: _codes(x) is not None)
+_CENTERED = _CODES | call(Fn.SUB, _CODES, const("zero_points"))
+_SPELLED_OUT = _CENTERED * const("scales") | _CENTERED
 _DEQUANTIZED = made_by(ops.Dequantize, _CODES, const("scales"), const("zero_points"))
 _QUANTIZED = (_DEQUANTIZED | _SPELLED_OUT).where(lambda x, match: match["codes"].shape == x.shape)
+_REPEATED = made_by(ops.Reshape, made_by(ops.Expand, var("numbers")).named("repeated"))
 
 
 @graph_pass()
@@ -142,14 +140,30 @@ class _Quantized:
     @staticmethod
     def of(x: Value) -> _Quantized | None:
         if match := _QUANTIZED.find(x):
+            codes = _codes(match["codes"])
+            assert codes is not None
             scales = match.bound.get("scales", ops.constant(1, FLOAT32))
-            zero_points = match.bound.get("zero_points", ops.constant(0, match["codes"].dtype))
-            return _Quantized(match["codes"], scales, zero_points, AxisOrder.of(x.shape))
+            zero_points = match.bound.get("zero_points", ops.constant(0, codes.dtype))
+            return _Quantized.unrepeated(codes, scales, zero_points)
         inner = _Quantized.of(*x.operands) if _is_move(x) or _is_float_cast(x) else None
         if inner and (transpose := x.made_by(ops.Transpose)):
             axes = inner.axes.transposed(x.operands[0].shape, transpose.permutation)
             return replace(inner, axes=axes) if axes else None
         return inner
+
+    @staticmethod
+    def unrepeated(codes: Value, *numbers: Value) -> _Quantized:
+        """Scales that were repeated along an axis become a broadcast over one more."""
+        matches = [_REPEATED.find(x) if x.shape == codes.shape else None for x in numbers]
+        shapes = {
+            match and match["repeated"].shape
+            for match, x in zip(matches, numbers, strict=True)
+            if x.rank
+        }
+        if len(shapes) == 1 and (shape := shapes.pop()):
+            codes = ops.reshape(codes, shape)
+            numbers = tuple(m["numbers"] if m else x for m, x in zip(matches, numbers, strict=True))
+        return _Quantized(codes, numbers[0], numbers[1], AxisOrder.of(codes.shape))
 
     def decompressed(self, shape: tuple[int, ...], length: int, dtype: types.DType) -> Value | None:
         """As a matrix of `shape`, whose rows are then cut to `length`."""
@@ -188,8 +202,18 @@ class _Quantized:
         return ops.Decompress(bits, block, length, dtype)(*operands)
 
 
+def _codes(x: Value) -> Value | None:
+    """The integers of at most a byte that `x` is, or was widened from without loss."""
+    if types.is_integer(x.dtype) and x.dtype.itemsize == 1:
+        return x
+    is_exact = x.made_by(ops.Cast) and x.dtype.itemsize > 1 and not types.is_unsigned(x.dtype)
+    codes = _codes(*x.operands) if is_exact or _is_move(x) else None
+    return codes if codes is None or is_exact or x.node is None else x.node.op(codes)
+
+
 def _is_float_cast(x: Value) -> bool:
-    return bool(x.made_by(ops.Cast)) and types.is_float(x.operands[0].dtype)
+    dtypes = (value.dtype for value in (x, *x.operands))
+    return bool(x.made_by(ops.Cast)) and all(types.is_float(t) and t.itemsize > 1 for t in dtypes)
 
 
 def _low_bytes(codes: Value) -> Value:

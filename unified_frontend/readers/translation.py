@@ -165,7 +165,7 @@ class Translation:
             self.builder.finish(params, results),
             tuple(spec for spec, _ in self.inputs),
             tuple(spec for spec, _ in self.outputs),
-            name=self.options.entry or MAIN,
+            name=self.options.entry,
             pinned=frozenset(self.builder.inspected),
         )
         kept = tuple(state for state, _ in self.states)

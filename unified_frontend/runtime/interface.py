@@ -33,7 +33,9 @@ class Interface:
     @staticmethod
     def of(program: Program, *, needs_alignment: bool = True) -> Interface:
         entries = (
-            Signature(graph.name, function, graph.inputs, graph.outputs, graph.is_seeded)
+            Signature(
+                graph.name or function, function, graph.inputs, graph.outputs, graph.is_seeded
+            )
             for function, graph in program.entries.items()
         )
         return Interface(

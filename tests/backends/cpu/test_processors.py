@@ -6,10 +6,7 @@ import pytest
 import unified_frontend as uf
 from tests.passes.rewriting import codes, floats
 from tests.support import assert_same, graph_of, runner
-from unified_frontend.backends.cpu import processor
-from unified_frontend.backends.cpu.instructions import DotInstruction
 from unified_frontend.ir import Window, ops
-from unified_frontend.ir.types import INT8
 from unified_frontend.runtime import platforms
 from unified_frontend.targets import parsed
 
@@ -21,7 +18,7 @@ PROCESSORS = {
     "skylake-avx512": ("x86_64", "zmm"),
     "cascadelake": ("x86_64", "vpdpbusd"),
     "cortex-a72": ("aarch64", "fmla"),
-    "neoverse-n1": ("aarch64", "fmla"),
+    "neoverse-n1": ("aarch64", "sdot"),
 }
 INPUTS = floats(1, 9, 9, 21), codes("int8", 1, 9, 9, 21)
 KERNELS = floats(3, 3, 21, 75), codes("int8", 3, 3, 21, 75)
@@ -43,12 +40,3 @@ def test_a_processor_gets_its_own_instructions(name):
     assert instruction in model._library.mod.imports[0].inspect_source("asm")
     if not platforms.obstacle(parsed(target)):
         assert_same(model(*INPUTS), runner(graph, "evaluate")(*INPUTS), atol=1e-5)
-
-
-def test_a_dot_instruction_takes_only_a_row_of_the_table(monkeypatch):
-    name = "llvm.aarch64.neon.sdot.v{lanes}i32.v{bytes}i8"
-    row = DotInstruction(("dotprod",), INT8, INT8, depth=4, lanes=4, intrinsic=name)
-    monkeypatch.setattr(processor, "DOT_INSTRUCTIONS", (row, *processor.DOT_INSTRUCTIONS))
-    target = {"kind": "llvm", "mtriple": "aarch64-linux-gnu", "mcpu": "neoverse-n1"}
-    model = uf.compile(graph_of(layers, *INPUTS), target=target)
-    assert "sdot" in model._library.mod.imports[0].inspect_source("asm")
