@@ -44,7 +44,7 @@ def parts(data):
 
 def joined(library, record):
     text = json.dumps(record).encode()
-    return library + text + FOOTER.pack(len(text), zlib.crc32(library + text), 1, b"UFMODEL\n")
+    return library + text + FOOTER.pack(len(text), zlib.crc32(library + text), 2, b"UFMODEL\n")
 
 
 def with_record(data, **changes):
@@ -59,8 +59,10 @@ def test_the_format_is_as_documented(saved):
     assert record.pop("target").keys() >= {"kind", "mtriple", "mcpu"}
     tensor = {"dtype": "float32", "shape": ["n", 4], "is_sequence": False, "is_optional": False}
     ends = {"inputs": [{"name": "x", **tensor}], "outputs": [{"name": "y", **tensor}]}
-    calling = {"state_count": 0, "is_seeded": False, "needs_alignment": False}
-    assert record == {"tvm": "0.27", "interface": ends | calling, "state": []}
+    entries = [{"name": "main", "function": "main", "is_seeded": False, **ends}]
+    states = {"state_count": 0, "carried": [], "state_sizes": [], "capacities": []}
+    interface = {"entries": entries, "needs_alignment": False, **states}
+    assert record == {"tvm": "0.27", "interface": interface, "state": []}
 
 
 def test_it_opens_in_a_new_process_without_a_formats_library(saved):
@@ -113,11 +115,11 @@ def test_seeds_sequences_and_short_types(tmp_path):
         (lambda data: data[:-100], "cut or stripped"),
         (lambda data: data[100:], "damaged"),
         (lambda data: data[:-24] + bytes(8) + data[-16:], "damaged"),
-        (lambda data: with_record(data, interface={}), "record is not one of version 1"),
-        (lambda data: with_record(data, target="abacus"), "record is not one of version 1"),
-        (lambda data: with_record(data, state=[None]), "record is not one of version 1"),
+        (lambda data: with_record(data, interface={}), "record is not one of version 2"),
+        (lambda data: with_record(data, target="abacus"), "record is not one of version 2"),
+        (lambda data: with_record(data, state=[None]), "record is not one of version 2"),
         (lambda data: data[:999] + bytes([data[999] ^ 1]) + data[1000:], "damaged"),
-        (lambda data: data[:-12] + b"\2" + data[-11:], "format version 2"),
+        (lambda data: data[:-12] + b"\3" + data[-11:], "format version 3"),
         (lambda data: with_record(data, tvm="0.9"), r"built with TVM 0\.9"),
         (
             lambda data: with_record(data, target={"kind": "llvm", "mtriple": "riscv64-linux-gnu"}),

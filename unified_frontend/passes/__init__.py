@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ..ir import Node
 from .absorb import absorb
 from .attention import recognize_attention
-from .caches import caches_in_place
+from .caches import cache_updates_as_scatters, caches_in_place
 from .checks import checks_as_sizes
 from .complex import split_complex
 from .compressed_weights import keep_compressed
@@ -26,6 +26,7 @@ __all__ = [
     "Pass",
     "absorb",
     "block_long_sums",
+    "cache_updates_as_scatters",
     "caches_in_place",
     "channels_last",
     "fold_constants",

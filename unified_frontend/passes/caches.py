@@ -14,8 +14,10 @@ from dataclasses import replace
 
 from ..errors import no_room
 from ..ir import Builder, Graph, Node, Program, Spec, State, Symbolic, TensorType, Value, dims, ops
+from ..ir.patterns import Rules, made_by, rule, var
 from ..ir.rewrite import Rewriter, rewrite
 from ..ir.types import INT8
+from .pipeline import Pass
 
 
 def caches_in_place(program: Program) -> Program:
@@ -30,6 +32,15 @@ def caches_in_place(program: Program) -> Program:
         if is_plain and _grows(program, axes):
             program = _with_capacity(program, name, axes)
     return program
+
+
+@rule(made_by(ops.CacheUpdate, var("past"), var("new"), var("starts"), name="op"))
+def _as_scatter(op: ops.CacheUpdate, past: Value, new: Value, starts: Value) -> Value:
+    """cache_update(past, new) → scatter(pad(past), new), which a plan does in the padded copy"""
+    return op.write(op.lengthened(past, starts), new, starts)
+
+
+cache_updates_as_scatters = Pass("cache_updates_as_scatters", Rules(_as_scatter))
 
 
 def _update(old: Value, new: Value) -> Node | None:

@@ -41,6 +41,7 @@ class CpuBackend(Backend):
             passes.keep_compressed,
             compressed_panels(self.cpu),
             passes.recognize_attention,
+            passes.cache_updates_as_scatters,
             passes.absorb,
             passes.channels_last,
             passes.block_long_sums,

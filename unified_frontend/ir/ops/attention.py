@@ -14,7 +14,7 @@ from ..dims import Dim
 from ..graph import Composite, Value
 from ..types import DType, TensorType
 from .elementwise import Fn, where
-from .indexing import scatter
+from .indexing import gather, scatter
 from .layers import softmax
 from .literals import iota
 from .movement import Reshape, broadcast_shapes, concat, conform, expand, stack
@@ -182,11 +182,17 @@ class CacheUpdate(Composite):
         )
 
     def decompose(self, past: Value, new: Value, starts: Value) -> Value:
+        place = iota(self.length, axis=self.axis, rank=past.rank) - starts
+        index = {a: iota(new.shape[a], axis=a, rank=self.axis + 1) for a in range(self.axis)}
+        moved = gather(new, index | {self.axis: Reshape(place.shape[: self.axis + 1])(place)})
+        is_new = (place >= 0) & (place < new.shape[self.axis])
+        return where(is_new, moved, self.lengthened(past, starts))
+
+    def lengthened(self, past: Value, starts: Value) -> Value:
+        """The result without the new entries."""
         kept = where(iota(past.shape[self.axis], axis=self.axis, rank=past.rank) < starts, past, 0)
-        growth = [
-            want - have for want, have in zip(self.infer(past.type).shape, past.shape, strict=True)
-        ]
-        return self.write(pad(kept, [0] * past.rank, growth), new, starts)
+        growth = [self.length - n if a == self.axis else 0 for a, n in enumerate(past.shape)]
+        return pad(kept, [0] * past.rank, growth)
 
     def write(self, cache: Value, new: Value, starts: Value) -> Value:
         """Only the new entries, into a cache that is long enough. `starts` may be a scalar."""
