@@ -44,6 +44,7 @@ ROUTINE = "unified_frontend.routine"
 """Marks a PrimFunc that only other PrimFuncs call."""
 
 _STACK_ELEMENTS = 4096
+_DATA_FIELD = 1  # of a DLTensor, for `tvm_struct_get`
 
 Argument: TypeAlias = Value | Packed | WeightBlock
 Block: TypeAlias = AbstractContextManager[None]
@@ -191,6 +192,7 @@ class Kernel(Scope):
         self._operands: list[Argument] = []
         self._inputs: list[tuple[TensorType, Memory]] = []
         self._outputs: list[tuple[TensorType, Memory]] = []
+        self._handles: tuple[list[Expr], list[Expr]] = [], []
         self.outputs = [self._parameter(type, self._outputs) for type in outputs]
 
     def input(self, operand: Argument) -> Memory:
@@ -200,6 +202,15 @@ class Kernel(Scope):
     def pointer(self) -> Memory:
         """A parameter of bytes, for a kernel that is only ever called as a routine."""
         return self._parameter(TensorType("int8", [2**48]), self._inputs)
+
+    def address(self, operand: Argument | None) -> Expr:
+        """The data of an operand, or else of an output, in a kernel that has only such parameters.
+
+        TVM would check its type and shape again, in some 200 lines of LLVM's for each tensor.
+        """
+        self._operands += [] if operand is None else [operand]
+        self._handles[operand is None].append(handle := tirx.Var("tensor", "handle"))
+        return tirx.tvm_struct_get(handle, 0, _DATA_FIELD, "handle")
 
     def _parameter(self, type: TensorType, params: list[tuple[TensorType, Memory]]) -> Memory:
         params.append((type, self._memory(type.dtype, self.declare(type.shape))))
@@ -298,17 +309,24 @@ class Kernel(Scope):
         # This keeps LLVM from inlining it: its `noalias` would then hold for its neighbours too,
         # with which it shares an arena.
         placed = tirx.AttrStmt(0, "compute_scope", tvm.ir.StringImm("kernel"), on(pointers))
-        for key, number in (("device_id", 0), ("device_type", 1)):  # the CPU, for scratch memory
-            placed = tirx.AttrStmt("default", key, tirx.IntImm("int32", number), placed)
-        routine = tirx.PrimFunc([*pointers, *sizes.values()], placed, tvm.ir.PrimType("int32"))
+        routine = tirx.PrimFunc(
+            [*pointers, *sizes.values()], _on_cpu(placed), tvm.ir.PrimType("int32")
+        )
         routine = routine.with_attr({"tirx.noalias": True, ROUTINE: True})
 
         buffers = [_buffer(type, memory) for type, memory in params]
         count = len(self._inputs)
         # TVM's Relax passes expect a root block.
-        root = tvm.s_tir.SBlock([], [], [], "root", on([*map(tirx.buffer_data, buffers)]))
+        whole = on([*map(tirx.buffer_data, buffers)]) if buffers else _on_cpu(body)
+        root = tvm.s_tir.SBlock([], [], [], "root", whole)
         function = tirx.PrimFunc(
-            [*buffers[:count], *self.passed.values(), *buffers[count:]],
+            [
+                *buffers[:count],
+                *self._handles[0],
+                *self.passed.values(),
+                *buffers[count:],
+                *self._handles[1],
+            ],
             tvm.s_tir.SBlockRealize([], True, root),
         )
         attributes = {"tirx.noalias": True, "tirx.is_scheduled": True, "op_pattern": OPAQUE}
@@ -322,6 +340,13 @@ class Kernel(Scope):
             in_place,
             Routine(routine, tuple(sizes)),
         )
+
+
+def _on_cpu(body: Any) -> Any:
+    """Tells TVM where scratch memory is, in a function without a tensor that would."""
+    for key, number in (("device_id", 0), ("device_type", 1)):
+        body = tirx.AttrStmt("default", key, tirx.IntImm("int32", number), body)
+    return body
 
 
 def _buffer(type: TensorType, memory: Memory) -> Any:

@@ -70,14 +70,15 @@ class StageWriter:
         This outer function owns the arenas, so that they are freed even when a check fails.
         """
         stage = self._stage
-        kernel = Kernel([value.type for value in stage.outputs] or [TOKEN])
-        memories = [*map(kernel.input, stage.inputs), *kernel.outputs[: len(stage.outputs)]]
-        memories.append(kernel.input(self._weights))
+        kernel = Kernel([])
+        pointers = [*map(kernel.address, stage.inputs)]
+        pointers += [kernel.address(None) for _ in stage.outputs or [TOKEN]][: len(stage.outputs)]
+        pointers.append(kernel.address(self._weights))
         status = kernel.variable(tirx.IntImm("int32", 0))
         with kernel.scope():
             for size in stage.arenas.values():
-                memories.append(kernel.scratch("int8", kernel.size(size) + ALIGNMENT))
-            pointers = (tirx.address_of(tirx.BufferLoad(m.flat, [int64(0)])) for m in memories)
+                arena = kernel.scratch("int8", kernel.size(size) + ALIGNMENT)
+                pointers.append(tirx.address_of(arena[0]))
             sizes = map(int64, kernel.shape(self._routine.sizes))
             name = self._define(self._routine.function, "stage_body")
             status.value = tirx.call_extern("int32", name, *pointers, *sizes)

@@ -30,6 +30,9 @@ def checks_as_sizes(graph: Graph) -> Graph:
                 if _may_grow(node) and measured & dims.symbols(*node.outputs[0].shape):
                     ops.require_countable(node.outputs[0].shape)
                 return None
+            if (conditions := current().facts.conditions).get(inputs[0]):
+                return []  # each layer of a decoder checks the same positions
+            conditions[inputs[0]] = True
             held = ops.reduce(ops.cast(inputs[0], "int8"), Fn.AND, keep=True)
             holds = current().fresh_symbol(signed=True)
             ops.Measure((holds,)).emit(ops.reshape(ops.cast(held & 1, INT64), [1]))

@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import FrontendError
 from ..ir import Array, DType, types
 
-_LARGE = 2**20  # bytes
+_LARGE = 2**16  # bytes
 
 
 def mapped(path: Path) -> memoryview:

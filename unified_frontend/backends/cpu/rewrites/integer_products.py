@@ -27,15 +27,19 @@ def integer_products(cpu: Cpu) -> Pass:
     def product(op: ops.Conv | ops.Dot, x: Value, w: Value) -> Value | None:
         """(int32(bytes) - z) @ w → a widening product of the bytes, less z times w's sums"""
         source = _bytes_and_zero_point(x)
+        is_depthwise = isinstance(op, ops.Conv) and w.shape[-2] == 1 and op.groups > 1
+        if source and not is_depthwise and (codes := _signed_bytes(w)) is not None:
+            return _product(cpu, op, *source, codes)
         weights = contents(w) if source else None
         if source is None or weights is None or not _fits(weights, np.int16):
             return None
-        if isinstance(op, ops.Conv) and weights.shape[-2] == 1 and op.groups > 1:
+        if isinstance(op, ops.Conv) and is_depthwise:
             return _depthwise(op, x, weights)
         if cpu.dot_instruction(INT8).right == INT8 and (split := _split_into_bytes(op, weights)):
             small, offset, ones = split
-            return _product(cpu, op, *source, small) + _product(cpu, op, *source, ones) * offset
-        return _product(cpu, op, *source, weights)
+            main, sums = (_product(cpu, op, *source, _narrowed(each)) for each in (small, ones))
+            return main + sums * offset
+        return _product(cpu, op, *source, _narrowed(weights))
 
     rules = Rules(Rule(_PRODUCT.of(INT32), product), _merge_biases)
     return Pass("integer_products", rules, requires=[has_channels_last])
@@ -47,10 +51,17 @@ def _merge_biases(total: Value, first: Value, second: Value) -> Value:
     return total + (first + second)
 
 
-def _product(
-    cpu: Cpu, op: ops.Conv | ops.Dot, x: Value, zero_point: Value, weights: Array
-) -> Value:
-    w = ops.constant(weights.astype(INT8 if _fits(weights, np.int8) else INT16))
+def _signed_bytes(w: Value) -> Value | None:
+    """The int8 weights that `w` only widens. They then stay in their file until they are packed."""
+    source = _bytes_and_zero_point(w)
+    return source[0] if source and source[0].dtype == INT8 and contents(source[1]) == 0 else None
+
+
+def _narrowed(weights: Array) -> Value:
+    return ops.constant(weights.astype(INT8 if _fits(weights, np.int8) else INT16))
+
+
+def _product(cpu: Cpu, op: ops.Conv | ops.Dot, x: Value, zero_point: Value, w: Value) -> Value:
     instruction = cpu.dot_instruction(w.dtype)
     if instruction.left != x.dtype and instruction.left.itemsize == 1:
         # Flipping the top bit moves bytes to the other signedness, and the zero point follows.
