@@ -1,6 +1,6 @@
 """Checks and times SmolLM2-135M-Instruct beside ONNX Runtime and llama.cpp.
 
-    pip install ".[verify]" huggingface_hub safetensors tokenizers gguf llama-cpp-python
+    pip install ".[verify]" huggingface_hub safetensors "tokenizers>=1" gguf llama-cpp-python
     python tools/decoding.py [quality] [speed]
 
 `speed` prints the table of docs/language-models.md. Have pip build llama-cpp-python from source,
@@ -93,7 +93,7 @@ def perplexity(step, tokens, prompt=200):
 
 
 def quality(files):
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     prompt, runtimes = tokenizer.encode(PROMPT).ids, (ours, onnx_runtime)
     mine, theirs = (greedy(make(files["float32"], 1), prompt, 64) for make in runtimes)
     print(f"float32: {np.equal(mine, theirs).sum()} of 64 greedy tokens are ONNX Runtime's")

@@ -109,7 +109,8 @@ def as_onnx(path, *, is_quantized):
     body = " ".join(nodes)
     model = onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
-        decoder (int64[batch, new] input_ids, int64[batch, total] attention_mask, {", ".join(pasts)})
+        decoder (int64[batch, new] input_ids, int64[batch, total] attention_mask,
+                 {", ".join(pasts)})
             => (float[batch, new, {shape[0]}] logits, {", ".join(presents)}) {{ {body} }}
     """)
     model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in weights.items())

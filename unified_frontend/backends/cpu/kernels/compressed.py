@@ -38,7 +38,7 @@ from ....ir import Fn, Value, dims, ops, uniform
 from ....ir.ops.compressed import WORD
 from ....ir.types import FLOAT32, INT8, INT16, INT32, UINT8
 from ..instructions import DotInstruction, ShortDotInstruction
-from .dots import as_bytes, as_words, dot_step, short_products, widened_pairs
+from .dots import as_bytes, as_words, dot_step, short_step, widened_pairs
 from .group import Group, fewest
 from .products import row_indexer
 from .reductions import across_lanes
@@ -224,7 +224,7 @@ class _Rounded(_Product):
         kernel, most = self.kernel, scalars.number(127, FLOAT32)
         magnitudes = scalars.reinterpret(tirx.abs(x), "int32")  # ordered as floats, with NaN last
         peak = kernel.let(scalars.reinterpret(across_lanes(kernel, Fn.MAX, magnitudes), "float32"))
-        factor = kernel.let(scalars.select(peak > 0, most / peak, scalars.like(peak, 0)))
+        factor = kernel.let(most / peak)  # a run of zeros gives NaN, which converts to 0
         nearest = tirx.nearbyint(x * splat(factor, self.run))
         codes = kernel.let(scalars.convert(kernel, nearest, FLOAT32, INT8))
         total = across_lanes(kernel, Fn.ADD, scalars.cast(codes, "int32"))
@@ -275,13 +275,13 @@ class _Rounded(_Product):
 
             return self._sum(panel, run, rows, starts, step, 0, mask)
 
-        def short_step(total: Expr, codes: Expr, activations: Expr) -> Expr:
-            return total + short_products(instruction, as_bytes(codes), as_bytes(activations))
+        def add_shorts(total: Expr, codes: Expr, activations: Expr) -> Expr:
+            return short_step(instruction, total, as_bytes(codes), as_bytes(activations))
 
         zeros = [splat(scalars.number(0, INT16), 2 * self.lanes)] * len(rows)
         totals = [[start] * len(self.starts) for start in starts]
         for shift in range(0, self.bits, 4):  # whole bytes would saturate, so a nibble at a time
-            shorts = self._sum(panel, run, rows, zeros, short_step, shift, mask & 15)
+            shorts = self._sum(panel, run, rows, zeros, add_shorts, shift, mask & 15)
             for line, parts in zip(totals, shorts, strict=True):
                 for j, part in enumerate(parts):
                     line[j] = self.kernel.let(line[j] + widened_pairs(instruction, part, 2**shift))

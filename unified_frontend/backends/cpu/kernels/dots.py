@@ -29,9 +29,11 @@ def dot_step(instruction: DotInstruction, total: Expr, left: Expr, right: Expr) 
     return total + (even + odd)
 
 
-def short_products(instruction: ShortDotInstruction, left: Expr, right: Expr) -> Expr:
+def short_step(instruction: ShortDotInstruction, total: Expr, left: Expr, right: Expr) -> Expr:
+    """The sum saturates, so that LLVM keeps it in order. It would spill a reordered one's terms."""
     shorts = vector("int16", 2 * instruction.lanes)
-    return tirx.call_llvm_pure_intrin(shorts, instruction.multiply, left, right)
+    products = tirx.call_llvm_pure_intrin(shorts, instruction.multiply, left, right)
+    return tirx.call_llvm_pure_intrin(shorts, "llvm.sadd.sat", total, products)
 
 
 def widened_pairs(instruction: ShortDotInstruction, shorts: Expr, factor: int) -> Expr:
