@@ -11,6 +11,7 @@ import argparse
 import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -109,22 +110,26 @@ def quality(files):
     return mine == theirs and abs(a / b - 1) < 0.02
 
 
-def timed(make, path, threads):
-    """The ms for a token after each of the contexts, and then for the longest as a prompt."""
-    step, tokens = make(path, threads), np.random.default_rng(0).integers(49000, size=2000)
+def timed(runs, threads):
+    """For each runtime, the ms for a token after each context, and for the longest as a prompt.
 
-    def round_of(context):
-        start, times = time.perf_counter(), []
-        step(tokens[:context], 0)
-        prompt = time.perf_counter() - start
-        for past in range(context, context + STEPS):
-            start = time.perf_counter()
-            step(tokens[past : past + 1], past)
-            times.append(time.perf_counter() - start)
+    They take turns, so that noise hits all alike.
+    """
+    steps = [make(path, threads) for make, path in runs]
+    tokens = np.random.default_rng(0).integers(49000, size=2000)
+
+    def turn(step, context):
+        time.sleep(0.2)  # for the others' spinning threads to fall asleep
+        prompt = seconds(partial(step, tokens[:context], 0))
+        pasts = range(context, context + STEPS)
+        times = (seconds(partial(step, tokens[past : past + 1], past)) for past in pasts)
         return statistics.median(times), prompt
 
-    rounds = [np.median([round_of(context) for _ in range(ROUNDS)], 0) for context in CONTEXTS]
-    return [1e3 * each for each in (*(token for token, _ in rounds), rounds[-1][1])]
+    short, long = (
+        np.median([[turn(step, context) for step in steps] for _ in range(ROUNDS)], 0)
+        for context in CONTEXTS
+    )
+    return 1e3 * np.column_stack([short[:, 0], long])
 
 
 def reading(path):
@@ -141,13 +146,11 @@ def speed(files):
         "llama.cpp, Q4_0": (llama_cpp, files["Q4_0"]),
     }
     for threads in (1, 2):
-        for name, run in runs.items():
-            times = (
-                f"{ms:.3g}" if ms < 100 else f"{ms:,.0f}"
-                for ms in apart(timed, *run, threads, threads=threads)
-            )
+        rows = apart(timed, [*runs.values()], threads, threads=threads)
+        for name, row in zip(runs, rows, strict=True):
+            times = (f"{ms:.1f}" if ms < 100 else f"{ms:,.0f}" for ms in row)
             print(f"| {threads} | {name} |", " | ".join(times), "|", flush=True)
-    print(f"| 1 | reading the weights once | {apart(reading, files['4 bits']):.3g} | | |")
+    print(f"| 1 | reading the weights once | {apart(reading, files['4 bits']):.1f} | | |")
     return True
 
 

@@ -166,3 +166,15 @@ def test_names_that_collide_once_legal_stay_distinct():
     arrays = [normal(size) for size in range(1, 1 + len(names))]
     check(model, arrays, [np.concatenate(arrays)])
     assert [spec.name for spec in uf.read(model).inputs] == names
+
+
+def test_a_transpose_whose_sizes_are_a_symbol_and_a_sum():
+    batch, past, new = map(dims.symbol, ("batch", "past", "new"))
+
+    def scores(cache, x):
+        keys = ops.repeat(ops.concat([cache, x], 2), 3, 1)
+        return ops.matmul(ops.repeat(x, 3, 1), ops.move_axis(keys, 2, 3) * 0.5)
+
+    graph = graph_of(scores, *(("float32", (batch, 2, n, 4)) for n in (past, new)))
+    inputs = np.ones((2, 2, 3, 4), "float32"), np.ones((2, 2, 1, 4), "float32")
+    check(graph, inputs, [np.full((2, 6, 1, 4), 2, "float32")], ways=["load"])
