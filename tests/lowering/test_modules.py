@@ -14,7 +14,7 @@ import unified_frontend as uf
 from tests.differential.as_onnx import runtime
 from tests.seeding import RNG
 from tests.support import assert_same, check, graph_of
-from unified_frontend.ir import Fn, Window, ops
+from unified_frontend.ir import Fn, Window, dims, ops
 from unified_frontend.runtime.platforms import this_machine
 
 HOST = this_machine()
@@ -178,3 +178,8 @@ def test_a_transpose_whose_sizes_are_a_symbol_and_a_sum():
     graph = graph_of(scores, *(("float32", (batch, 2, n, 4)) for n in (past, new)))
     inputs = np.ones((2, 2, 3, 4), "float32"), np.ones((2, 2, 1, 4), "float32")
     check(graph, inputs, [np.full((2, 6, 1, 4), 2, "float32")], ways=["load"])
+    bindings = (
+        binding for block in uf.lower(graph)["main"].body.blocks for binding in block.bindings
+    )
+    tensors = [x.var.ty for x in bindings if getattr(x.var.ty, "ndim", 0) == 4]
+    assert {str(type.shape[0]) for type in tensors} == {"batch"}  # see `relax_ops._permuted`

@@ -222,7 +222,9 @@ def test_an_entry_point_that_only_gives_a_cache_starts_it():
           return %n, %n : tensor<?xf32>, tensor<?xf32>
         }
     """
-    model = uf.compile(text, entry=["prefill", "decode"], carry=CARRY)
+    graph = uf.read(text, entry=["prefill", "decode"], carry=CARRY)
+    assert not graph.state_sizes  # the two functions' unnamed sizes are unrelated
+    model = uf.compile(graph)
     for length in (100, 2):
         model(np.arange(length, dtype="float32"))
         assert model.entries["decode"]([7.0])[0].tolist() == [*range(length), 7]

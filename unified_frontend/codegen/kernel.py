@@ -210,7 +210,7 @@ class Kernel(Scope):
         """
         self._operands += [] if operand is None else [operand]
         self._handles[operand is None].append(handle := tirx.Var("tensor", "handle"))
-        return tirx.tvm_struct_get(handle, 0, _DATA_FIELD, "handle")
+        return cast(Expr, tirx.tvm_struct_get(handle, 0, _DATA_FIELD, "handle"))
 
     def _parameter(self, type: TensorType, params: list[tuple[TensorType, Memory]]) -> Memory:
         params.append((type, self._memory(type.dtype, self.declare(type.shape))))

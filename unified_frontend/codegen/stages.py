@@ -72,7 +72,9 @@ class StageWriter:
         stage = self._stage
         kernel = Kernel([])
         pointers = [*map(kernel.address, stage.inputs)]
-        pointers += [kernel.address(None) for _ in stage.outputs or [TOKEN]][: len(stage.outputs)]
+        pointers += [kernel.address(None) for _ in stage.outputs]
+        if not stage.outputs:
+            kernel.address(None)  # Relax needs a result, so it gets a `TOKEN`
         pointers.append(kernel.address(self._weights))
         status = kernel.variable(tirx.IntImm("int32", 0))
         with kernel.scope():

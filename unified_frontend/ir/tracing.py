@@ -64,6 +64,7 @@ class Trace(Emitter):
         """The weights whose values were read while tracing, as for a shape or an axis."""
         self._open: list[list[Node]] = [[]]
         self._node_count = 0
+        self.symbol_stem = "s"
         self._symbol_count = 0
 
     @contextmanager
@@ -94,7 +95,7 @@ class Trace(Emitter):
 
     def fresh_symbol(self, *, signed: bool = False) -> Symbolic:
         self._symbol_count += 1
-        return dims.symbol(f"s{self._symbol_count}", unique=True, signed=signed)
+        return dims.symbol(f"{self.symbol_stem}{self._symbol_count}", unique=True, signed=signed)
 
     def add(self, node: Node) -> tuple[Value, ...]:
         self._node_count += 1

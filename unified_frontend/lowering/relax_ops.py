@@ -209,6 +209,7 @@ def _permuted(function: Function, x: Expr, axes: Sequence[int]) -> Expr:
     sizes, dtype = list(x.ty.shape), x.ty.dtype
     if all(isinstance(size, tirx.IntImm | tirx.Var) for size in sizes):
         return op_.permute_dims(x, axes)
+    # Only expressions get a name: TVM confuses two names for one symbol, and then binds neither.
     plain = [n if isinstance(n, tirx.IntImm | tirx.Var) else function.new_size("n") for n in sizes]
     moved = op_.permute_dims(function.match(x, relax.TensorType(plain, dtype)), axes)
     return function.match(moved, relax.TensorType(ops.by_role(sizes, axes), dtype))

@@ -176,30 +176,28 @@ def _unscaled(operand: Value) -> tuple[Value, float]:
 
 def _unrepeated(y: Value, axis: int) -> tuple[Value, int]:
     """`heads` and `count`, where `y` repeats each of the heads on an axis `count` times."""
-    if (
-        y.made_by(ops.Expand)
-        and y.operands[0].shape[axis] == 1
-        and isinstance(n := y.shape[axis], int)
-    ):
-        return ops.expand(y.operands[0], (*y.shape[:axis], 1, *y.shape[axis + 1 :])), n
-    if y.made_by(ops.Cast) or y.made_by(ops.Transpose):
-        assert y.node is not None
-        op = y.node.op
-        source_axis = op.permutation[axis] if isinstance(op, ops.Transpose) else axis
-        heads, count = _unrepeated(y.operands[0], source_axis)
-        return op(heads), count
-    if y.made_by(ops.Reshape):
-        (source,) = y.operands
-        old, new = next(
-            run for run in ops.matching_axes(source.shape, y.shape) if axis < run[1].stop
-        )
-        long = [a for a in range(source.rank)[old] if source.shape[a] != 1]
-        if long and {*y.shape[axis + 1 : new.stop]} <= {1} and isinstance(y.shape[axis], int):
-            heads, count = _unrepeated(source, long[-1])
-            if y.shape[axis] % count == 0:
-                return ops.Reshape((*y.shape[:axis], y.shape[axis] // count, *y.shape[axis + 1 :]))(
-                    heads
-                ), count
+    size = y.shape[axis]
+    if y.node is None or not isinstance(size, int):
+        return y, 1
+
+    def shortened(count: int) -> Shape:
+        return *y.shape[:axis], size // count, *y.shape[axis + 1 :]
+
+    match y.node.op, y.operands:
+        case ops.Expand(), (source,) if source.shape[axis] == 1 and size:
+            return ops.expand(source, shortened(size)), size
+        case ops.Cast() | ops.Transpose() as op, (source,):
+            moved = op.permutation[axis] if isinstance(op, ops.Transpose) else axis
+            heads, count = _unrepeated(source, moved)
+            return op(heads), count
+        case ops.Reshape(), (source,):
+            runs = ops.matching_axes(source.shape, y.shape)
+            old, new = next(run for run in runs if axis < run[1].stop)
+            long = [a for a in range(source.rank)[old] if source.shape[a] != 1]
+            if long and {*y.shape[axis + 1 : new.stop]} <= {1}:
+                heads, count = _unrepeated(source, long[-1])
+                if size % count == 0:
+                    return ops.Reshape(shortened(count))(heads), count
     return y, 1
 
 
@@ -227,9 +225,8 @@ def _mixed(weights: Value, own: ops.DotAxes, value: Value, others: ops.DotAxes) 
         if not all(value.dtype.itemsize in (2, 4) for value in (raw, *(step[2] for step in path))):
             continue
         if all(scores.take(*step) for step in path) and scores.transpose(weights.shape, order):
-            ordered = ops.transpose(
-                value, others.batch + others.contracting + others.free(value.rank)
-            )
+            by_keys = others.batch + others.contracting + others.free(value.rank)
+            ordered = ops.transpose(value, by_keys)
             if (result := _assembled(raw, scores, shape, ordered, len(own.batch))) is not None:
                 return ops.cast(result, value.dtype)
     return None
@@ -237,11 +234,9 @@ def _mixed(weights: Value, own: ops.DotAxes, value: Value, others: ops.DotAxes) 
 
 def _assembled(raw: Value, scores: _Scores, shape: Shape, value: Value, first: int) -> Value | None:
     """The weights have `shape`, whose `first` axes are the batch, and whose last is the keys."""
-    scoring = raw.made_by(ops.Dot)
-    groups = scores.axes.grouped(
-        [dims.product(shape[:first]), dims.product(shape[first:-1]), shape[-1]]
-    )
-    if scoring is None or groups is None or groups[2] != (scores.key_axis,):
+    sizes = dims.product(shape[:first]), dims.product(shape[first:-1]), shape[-1]
+    groups = scores.axes.grouped(sizes)
+    if groups is None or groups[2] != (scores.key_axis,):
         return None
     batch, rows, keys = groups
     operands = _in_order(raw, 0, batch + rows), _in_order(raw, 1, batch + keys)
@@ -251,10 +246,8 @@ def _assembled(raw: Value, scores: _Scores, shape: Shape, value: Value, first: i
         return None
     (query, query_factor), (key, key_factor) = _unscaled(operands[0]), _unscaled(operands[1])
     query = query if rows else ops.unsqueeze(query, [-2])
-    features, op = (
-        value.shape[first + 1 :],
-        replace(scores.op, scale=scores.scale * query_factor * key_factor),
-    )
+    op = replace(scores.op, scale=scores.scale * query_factor * key_factor)
+    features = value.shape[first + 1 :]
     value = ops.Reshape((*key.shape[:-1], dims.product(features)))(value)
     masks = [] if scores.bias is None else [scores.bias]
     masks = [_reshaped(m, shape, (*query.shape[:-1], shape[-1])) if m.rank else m for m in masks]

@@ -59,25 +59,18 @@ def _with_fixed_caches(graph: Graph) -> Graph:
     updates = {_update(old, new) for old, new in graph.states if old.type == new.type}
 
     def written(node: Node, inputs: tuple[Value, ...]) -> Value | None:
-        op = node.op
-        if (
-            node in updates
-            and isinstance(op, ops.CacheUpdate)
-            and dims.is_static(inputs[0].shape[op.axis])
-        ):
-            return ops.conform(op.write(*inputs), node.outputs[0].shape)
-        return None
+        if node not in updates or not isinstance(node.op, ops.CacheUpdate):
+            return None
+        is_fixed = dims.is_static(inputs[0].shape[node.op.axis])
+        return ops.conform(node.op.write(*inputs), node.outputs[0].shape) if is_fixed else None
 
     return rewrite(graph, written) if any(updates) else graph
 
 
 def _appending(old: Value, new: Value, axis: int) -> Node | None:
     node = _update(old, new)
-    return (
-        node
-        if node and isinstance(node.op, ops.Concat | ops.CacheUpdate) and node.op.axis == axis
-        else None
-    )
+    op = node.op if node else None
+    return node if isinstance(op, ops.Concat | ops.CacheUpdate) and op.axis == axis else None
 
 
 def _grows(program: Program, axes: Mapping[int, int]) -> bool:
@@ -88,11 +81,8 @@ def _grows(program: Program, axes: Mapping[int, int]) -> bool:
         (length, _), *others = {(old.shape[axis], new.shape[axis]) for old, new, axis in ends}
         if others or not isinstance(length, Symbolic) or not length.is_symbol:
             return False
-        if any(
-            old.shape[a] != new.shape[a]
-            for old, new, axis in ends
-            for a in {*range(old.rank)} - {axis}
-        ):
+        changes = (old.shape[a] != new.shape[a] for old, new, _ in ends for a in range(old.rank))
+        if sum(changes) > sum(old.shape[axis] != new.shape[axis] for old, new, axis in ends):
             return False
         appends |= any(_appending(*end) for end in ends)
     return appends
@@ -125,24 +115,24 @@ class _Appender(Rewriter):
     def rewritten(self) -> Graph:
         graph, axes = self.old, self.axes
         params, first = list(graph.body.params), sum(spec.part_count for spec in graph.inputs)
-        ends = first + len(graph.states), len(graph.body.results) - len(graph.states)
+        returned = len(graph.body.results) - len(graph.states)
+        i, axis = next(iter(axes.items()))
+        before, after = (value.shape[axis] for value in graph.states[i])
         with Builder().active() as builder:
             arguments = params.copy()
             for i, axis in axes.items():
-                old = graph.states[i][0]
-                length, shape = old.shape[axis], [*old.shape]
-                shape[axis] = self.capacity
+                old = params[first + i]
+                shape = (*old.shape[:axis], self.capacity, *old.shape[axis + 1 :])
                 params[first + i] = self.buffers[i] = Value(TensorType(old.dtype, shape))
-                arguments[first + i] = self._filled(i, length)
+                arguments[first + i] = self._filled(i, before)
             results = self.inline(graph.body, *arguments)
-            for i, axis in axes.items():
-                (old, new), value = graph.states[i], results[ends[1] + i]
-                if new is not old and i not in self.updates.values():
-                    self._write(i, ops.sizes(0), value, value.shape[axis])
-                results[ends[1] + i] = self.buffers[i]
-            params.insert(ends[0], Value(TensorType(INT8, (length, 0))))
-            results.append(ops.full((value.shape[axis], 0), 0, INT8))
-            body = builder.finish(params, results)
+            for i in axes:
+                old, new = graph.states[i]
+                if new is not old and i not in self.updates.values():  # a prompt sets it whole
+                    self._write(i, results[returned + i], ops.sizes(0), after)
+                results[returned + i] = self.buffers[i]
+            params.append(Value(TensorType(INT8, (before, 0))))
+            body = builder.finish(params, [*results, ops.full((after, 0), 0, INT8)])
         appended = {i for node, i in self.updates.items() if isinstance(node.op, ops.Concat)}
         return replace(graph, body=body, appended=graph.appended | appended)
 
@@ -150,13 +140,13 @@ class _Appender(Rewriter):
         if (i := self.updates.get(node)) is None:
             return None
         axis, (past, *rest) = self.axes[i], inputs
+        length = node.outputs[0].shape[axis]
         if isinstance(node.op, ops.Concat):
-            return self._write(
-                i, ops.sizes(past.shape[axis]), ops.concat(rest, axis), node.outputs[0].shape[axis]
-            )
-        return self._write(i, rest[1], rest[0], node.outputs[0].shape[axis])
+            return self._write(i, ops.concat(rest, axis), ops.sizes(past.shape[axis]), length)
+        new, starts = rest
+        return self._write(i, new, starts, length)
 
-    def _write(self, i: int, starts: Value, new: Value, length: dims.Dim) -> Value:
+    def _write(self, i: int, new: Value, starts: Value, length: dims.Dim) -> Value:
         self.buffers[i] = ops.CacheUpdate(self.axes[i], length).write(self.buffers[i], new, starts)
         return self._filled(i, length)
 

@@ -60,6 +60,8 @@ class Translation:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.builder = Builder()
+        if options.entries:  # a state takes its sizes by name, so unnamed ones must differ
+            self.builder.symbol_stem = f"{options.entry}_s"
         self.inputs: list[tuple[Spec, Sequence[Value]]] = []
         self.outputs: list[tuple[Spec, Sequence[Value]]] = []
         self.states: list[tuple[State, Value]] = []
