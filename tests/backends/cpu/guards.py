@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import signal
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -12,6 +13,7 @@ from tvm import tirx
 
 import unified_frontend as uf
 from unified_frontend.backends import cpu as cpu_backend
+from unified_frontend.backends.cpu.instructions import DOT_INSTRUCTIONS, PAIRED_PRODUCTS
 from unified_frontend.backends.cpu.processor import Cpu
 from unified_frontend.codegen.expressions import int64, width
 from unified_frontend.codegen.kernel import HANDWRITTEN, ROUTINE
@@ -22,6 +24,11 @@ ANY_CPU = [
     for threaded in (False, True)
 ]
 """LLVM builds the tiles of any of these for this machine, in as many instructions as it takes."""
+
+
+_SDOT = replace(next(x for x in DOT_INSTRUCTIONS if "dotprod" in x.features), intrinsic=None)
+LIKE_ARM = Cpu(16, 32, (_SDOT, PAIRED_PRODUCTS), threaded=False, byte_instruction=_SDOT)
+"""Arm's tiles and signed bytes, with plain arithmetic in the place of `sdot`."""
 
 
 def fenced(array, *, at_start=False):

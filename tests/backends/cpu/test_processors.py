@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import unified_frontend as uf
+from tests.backends.cpu.guards import LIKE_ARM, guarded_model
 from tests.passes.rewriting import codes, floats
 from tests.support import assert_same, graph_of, runner
 from unified_frontend.ir import Window, ops
@@ -40,3 +41,10 @@ def test_a_processor_gets_its_own_instructions(name):
     assert instruction in model._library.mod.imports[0].inspect_source("asm")
     if not platforms.obstacle(parsed(target)):
         assert_same(model(*INPUTS), runner(graph, "evaluate")(*INPUTS), atol=1e-5)
+
+
+def test_the_arithmetic_around_arms_dot_instruction():
+    graph = graph_of(layers, *INPUTS)
+    assert_same(
+        guarded_model(graph, LIKE_ARM)(*INPUTS), runner(graph, "evaluate")(*INPUTS), atol=1e-5
+    )

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.backends.cpu.guards import ANY_CPU, fenced, guarded_model
+from tests.backends.cpu.guards import ANY_CPU, LIKE_ARM, fenced, guarded_model
 from tests.backends.cpu.selection import chosen_kernels
 from tests.seeding import RNG
 from tests.support import assert_same, graph_of, runner
@@ -18,7 +18,7 @@ from unified_frontend.runtime.platforms import this_machine
 
 CHANNELS = st.integers(1, 70)
 THIS_CPU = st.just(Cpu.of(this_machine()))
-CPUS = st.sampled_from(ANY_CPU) | THIS_CPU
+CPUS = st.sampled_from([*ANY_CPU, LIKE_ARM]) | THIS_CPU
 NHWC = ops.ConvLayout.channels_last(4)
 
 

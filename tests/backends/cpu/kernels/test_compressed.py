@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import unified_frontend as uf
-from tests.backends.cpu.guards import guarded_model
+from tests.backends.cpu.guards import LIKE_ARM, guarded_model
 from tests.backends.cpu.selection import chosen_kernels
 from tests.passes.rewriting import as_weight, floats
 from tests.seeding import RNG
@@ -125,6 +125,12 @@ def test_the_operator_means_what_the_kernel_does():
     layer, backend = Layer(4, 32, "bytes"), CpuBackend(platforms.this_machine())
     prepared = backend.prepare(layer.graph(2, rounds=True))
     layer.check(runner(prepared, "evaluate"), 2, rounds=backend.cpu.byte_instruction is not None)
+
+
+@pytest.mark.parametrize("format", FORMATS, ids=str)
+def test_codes_as_signed_bytes(format):
+    layer = Layer(*format)
+    layer.check(guarded_model(layer.graph(9, rounds=True), LIKE_ARM), 9, rounds=True)
 
 
 def test_arm_gets_its_dot_instruction():

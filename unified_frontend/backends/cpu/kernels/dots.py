@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+
 from tvm import tirx
 
 from ....codegen import scalars
@@ -25,8 +28,9 @@ def dot_step(instruction: DotInstruction, total: Expr, left: Expr, right: Expr) 
         signed = scalars.reinterpret(left, dtype_of(right))  # LLVM's types have no sign
         return tirx.call_llvm_pure_intrin(vector("int32", count), name, total, signed, right)
     products = scalars.cast(left, "int32") * scalars.cast(right, "int32")
-    even, odd = (shuffle([products], range(first, 2 * count, 2)) for first in (0, 1))
-    return total + (even + odd)
+    depth = instruction.depth
+    terms = (shuffle([products], range(first, depth * count, depth)) for first in range(depth))
+    return total + functools.reduce(operator.add, terms)
 
 
 def short_step(instruction: ShortDotInstruction, total: Expr, left: Expr, right: Expr) -> Expr:
