@@ -20,10 +20,10 @@ from ..ir.rewrite import Rewriter
 from ..ir.types import FLOAT32, INT16, UINT8
 from ..ir.weights import same_bits
 from .axis_order import AxisOrder
-from .pipeline import Pass, graph_pass
+from .pipeline import graph_pass
 
 _LARGE = 2**16  # elements; floats that stay in the cache are faster than unpacking
-SHORTEST_BLOCK = 16
+_SHORTEST_BLOCK = 16
 _ROW_PADDING = 32  # where a whole row is one block
 
 _CODES = const("codes").where(lambda x, _: _codes(x) is not None)
@@ -38,7 +38,7 @@ _REPEATED = made_by(ops.Reshape, made_by(ops.Expand, var("numbers")).named("repe
 def keep_compressed(graph: Graph) -> Graph:
     gathers = (node for node in graph.body.walk() if node.op == ops.Gather((0,)))
     tables = [node.inputs[0] for node in gathers if _is_lookup(*node.inputs)]
-    return gather_first(_Keeper(tables).graph(graph))
+    return Rules(_gather_rows)(_Keeper(tables).graph(graph))
 
 
 @rule(made_by(ops.Gather, made_by(ops.Decompress, name="op").named("table"), var("ids"), name="at"))
@@ -48,12 +48,9 @@ def _gather_rows(op: ops.Decompress, table: Value, at: ops.Gather, ids: Value) -
     return op(*(at(x, ids) if x.rank else x for x in table.operands)) if is_of_rows else None
 
 
-gather_first = Pass("gather_first", Rules(_gather_rows))
-
-
 def _is_large_weight(x: Value) -> bool:
-    is_short_float = types.is_float(x.dtype) and types.accumulator(x.dtype) == FLOAT32
-    return x.is_constant and is_short_float and not x.type.at_most(_LARGE - 1)
+    is_float = types.is_float(x.dtype) and types.accumulator(x.dtype) == FLOAT32
+    return x.is_constant and is_float and not x.type.at_most(_LARGE - 1)
 
 
 def _is_lookup(table: Value, ids: Value) -> bool:
@@ -91,9 +88,8 @@ class _Keeper(Rewriter):
         if kept is None:
             kept = self._tied(matrix)
         if kept is None and (halves := _narrowest(matrix)).dtype != matrix.dtype:
-            kept = ops.transpose(
-                ops.cast(ops.stored(ops.transpose(halves, (1, 0))), x.dtype), (1, 0)
-            )
+            by_depth = ops.stored(ops.transpose(halves, (1, 0)))  # as a product packs it
+            kept = ops.transpose(ops.cast(by_depth, x.dtype), (1, 0))
         if kept is None:
             return None
         x = ops.Reshape((*rows, matrix.shape[1]))(ops.transpose(x, op.left.in_order(x.rank)))
@@ -170,20 +166,18 @@ class _Quantized:
         if (groups := self.axes.grouped(shape)) is None:
             return None
         shared = list(groups[1])  # the last axes of a row, over which the numbers are repeated
-        while any(
-            x.rank and x.shape[a] != 1 for x in (self.scales, self.zero_points) for a in shared
-        ):
+        numbers = [x for x in (self.scales, self.zero_points) if x.rank]
+        while any(x.shape[axis] != 1 for x in numbers for axis in shared):
             del shared[0]
         (block,) = dims.as_ints([self.axes.size(shared)])
         blocks = shape[1] // block
         block += -block % _ROW_PADDING if blocks == 1 else 0
-        if block % SHORTEST_BLOCK:
+        if block % _SHORTEST_BLOCK:
             return None
 
         def as_rows(x: Value, sizes: Sequence[dims.Dim]) -> Value:
-            return ops.reshape(
-                ops.transpose(ops.expand(x, sizes), self.axes.permutation), (shape[0], -1)
-            )
+            moved = ops.transpose(ops.expand(x, sizes), self.axes.permutation)
+            return ops.reshape(moved, (shape[0], -1))
 
         bits, per_block = types.bits(self.codes.dtype), [*self.codes.shape]
         for axis in shared:
@@ -194,12 +188,10 @@ class _Quantized:
         is_integer = self.zero_points.dtype == self.codes.dtype
         zero_points = ops.cast(self.zero_points, INT16 if is_integer else FLOAT32) + offset
         zero_points = ops.cast(zero_points, UINT8 if is_integer else FLOAT32)
-        operands = (
-            data,
-            as_rows(_narrowest(self.scales), per_block),
-            as_rows(zero_points, per_block),
+        scales, zero_points = (
+            as_rows(x, per_block) for x in (_narrowest(self.scales), zero_points)
         )
-        return ops.Decompress(bits, block, length, dtype)(*operands)
+        return ops.Decompress(bits, block, length, dtype)(data, scales, zero_points)
 
 
 def _codes(x: Value) -> Value | None:
@@ -230,7 +222,7 @@ def _decompressed(matrix: Value) -> Value | None:
     """The matrix as a `Decompress` of stored constants, if it has that form."""
     found = matrix if matrix.made_by(ops.Decompress) else _recognized(matrix)
     op = None if found is None else found.made_by(ops.Decompress)
-    if found is None or op is None or op.block % SHORTEST_BLOCK:
+    if found is None or op is None or op.block % _SHORTEST_BLOCK:
         return None
     data, scales, zero_points = found.operands
     numbers = materialize(zero_points)

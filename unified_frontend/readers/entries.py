@@ -93,20 +93,18 @@ def _with_states(program: Program, states: Sequence[State], pairs: Mapping[str, 
         names = {size for state in states for size in state.spec.shape if isinstance(size, str)}
         sizes = {name: dims.symbol(name, unique=True) for name in sorted(names)}
         for state in states:
-            shape = state.spec.shape
-            type = TensorType(
-                state.spec.dtype, [sizes[n] if isinstance(n, str) else n for n in shape]
+            shape = [sizes[n] if isinstance(n, str) else n for n in state.spec.shape]
+            old.setdefault(state.key, Value(TensorType(state.spec.dtype, shape)))
+            value = new.get(state.key, old[state.key])
+            fixed = (
+                a if isinstance(a, int) else b for a, b in zip(shape, value.shape, strict=True)
             )
-            value = new.get(state.key, old.setdefault(state.key, Value(type)))
-            columns = zip(shape, value.shape, strict=True)
-            new[state.key] = ops.conform(
-                value, [own if isinstance(n, str) else n for n, own in columns]
-            )
+            new[state.key] = ops.conform(value, [*fixed])
         inputs = [(spec, parts) for spec, parts in inputs if spec.name not in pairs]
         outputs = [(spec, parts) for spec, parts in outputs if spec.name not in pairs.values()]
         body = builder.finish(
             [*(x for _, parts in inputs for x in parts), *(old[state.key] for state in states)],
             [*(x for _, parts in outputs for x in parts), *(new[state.key] for state in states)],
         )
-    specs = (tuple(spec for spec, _ in side) for side in (inputs, outputs))
-    return replace(graph, body=body, inputs=next(specs), outputs=next(specs))
+    takes, gives = (tuple(spec for spec, _ in side) for side in (inputs, outputs))
+    return replace(graph, body=body, inputs=takes, outputs=gives)

@@ -69,7 +69,11 @@ FORMATS = [
     (8, 48, "bytes"),
     (8, 224, "shared"),
 ]
-PROCESSORS = ["nehalem", "haswell", "alderlake", "skylake-avx512", "cascadelake"]
+PROCESSORS = [
+    "haswell",
+    "cascadelake",
+    *(pytest.param(x, marks=pytest.mark.slow) for x in ("nehalem", "alderlake", "skylake-avx512")),
+]
 
 
 @pytest.mark.parametrize("processor", PROCESSORS)
@@ -128,6 +132,7 @@ def test_the_operator_means_what_the_kernel_does():
 
 
 @pytest.mark.parametrize("format", FORMATS, ids=str)
+@pytest.mark.slow
 def test_codes_as_signed_bytes(format):
     layer = Layer(*format)
     layer.check(guarded_model(layer.graph(9, rounds=True), LIKE_ARM), 9, rounds=True)
