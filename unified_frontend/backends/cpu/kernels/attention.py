@@ -227,20 +227,21 @@ class _Head:
                 [self.depth], lambda k: queries.store([i, *k], group.wide(self.query, [*index, *k]))
             )
 
-        def key(k: Position, j: Position) -> Expr:
-            return group.wide(self.key, [*self.at, plus(j, low), k])
+        def in_values(key: Position, feature: Position) -> Index:
+            return [*self.at, plus(key, low), feature]
 
-        def value(j: Position, k: Position) -> Expr:
-            return group.wide(self.value, [*self.at, plus(j, low), k])
+        def in_keys(feature: Position, key: Position) -> Index:
+            return in_values(key, feature)
 
-        seen, count = scores.shifted(low), high - low
-        keys_lie, values_lie = (
-            group.contiguous_axis(x) == len(self.at) for x in (self.key, self.value)
+        seen, count, axis = scores.shifted(low), high - low, len(self.at)
+        scoring = DirectProduct(
+            group, rows, self.depth, count, queries, self.key, in_keys, axis + 1
         )
-        DirectProduct(group, rows, self.depth, count, queries, key, not keys_lie).write(seen)
+        scoring.write(seen)
         with kernel.loop(rows) as i:
             factors[i] = self._softmax(i, scores.row(i), low, high)
-        DirectProduct(group, rows, count, self.features, seen, value, values_lie).write(totals)
+        mixing = DirectProduct(group, rows, count, self.features, seen, self.value, in_values, axis)
+        mixing.write(totals)
         with kernel.loop(rows) as i:
             self._finish(i, factors[i], totals.row(i), 0, self.features)
 

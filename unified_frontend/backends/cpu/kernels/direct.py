@@ -11,24 +11,28 @@ from dataclasses import dataclass
 from ....codegen import scalars
 from ....codegen.expressions import (
     Expr,
+    Index,
     Int,
+    Lanes,
     Position,
     divided,
     is_int,
     lane_count,
     lanes,
-    least,
     plus,
     shuffle,
     splat,
     width,
 )
 from ....codegen.kernel import Kernel, Memory
+from ....ir import Fn, Value
 from ....ir.types import FLOAT32
 from .group import Group
+from .reductions import across_lanes
 
 FEW_ROWS = 8
 _STEPS = 8  # rows of the matrix that are read side by side
+_AHEAD = 32  # rows between those and the ones that are fetched
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,18 @@ class DirectProduct:
     depth: Int
     columns: Int
     left: Memory
-    right: Callable[[Position, Position], Expr]
-    is_along_depth: bool
-    """Whether neighbours in the depth of `right` are neighbours in memory."""
+    right: Value
+    right_index: Callable[[Position, Position], Index]
+    """From a step of the depth and a column."""
+    depth_axis: int
+    """Of `right`."""
+
+    def _element(self, k: Position, j: Position) -> Expr:
+        return self.group.wide(self.right, self.right_index(k, j))
 
     def write(self, into: Memory) -> None:
-        """Each row of `into` has room for one more vector."""
-        (self._along_depth if self.is_along_depth else self._along_columns)(into)
+        is_along_depth = self.group.contiguous_axis(self.right) == self.depth_axis
+        (self._along_depth if is_along_depth else self._along_columns)(into)
 
     def _along_columns(self, into: Memory) -> None:
         kernel, zero = self.group.kernel, scalars.number(0, FLOAT32)
@@ -60,7 +69,11 @@ class DirectProduct:
                 def strip(j: Position) -> None:
                     total = into([i, j])
                     for k, term in enumerate(terms):
-                        total = splat(term, lane_count(j)) * self.right(first + k, j) + total
+                        if isinstance(j, Lanes):
+                            self.group.prefetch(
+                                self.right, self.right_index(first + k + _AHEAD, j.base)
+                            )
+                        total = splat(term, lane_count(j)) * self._element(first + k, j) + total
                     into.store([i, j], total)
 
                 self.group.strips(self.columns, strip)
@@ -75,22 +88,31 @@ class DirectProduct:
     def _along_depth(self, into: Memory) -> None:
         """One vector of sums for each of a vector's worth of columns."""
         kernel, count = self.group.kernel, self.group.lanes
-        whole, rest = divided(self.depth, count)
-        with kernel.loops([(self.columns + count - 1) // count, self.rows]) as (block, i):
-            first = kernel.let(block * count)
-            columns = [kernel.let(least(first + j, self.columns - 1)) for j in range(count)]
+        (steps, left_over), (blocks, rest) = (
+            divided(self.depth, count),
+            divided(self.columns, count),
+        )
+
+        def sums(i: Int, columns: Sequence[Int]) -> list[Expr]:
             totals = [kernel.variable(splat(scalars.number(0, FLOAT32), count)) for _ in columns]
-            if not is_int(whole, 0):
-                with kernel.loop(whole) as step:
-                    k = lanes(step * count, count)
-                    terms = kernel.let(self.left([i, k]))
-                    for total, j in zip(totals, columns, strict=True):
-                        total.value = terms * splat(self.right(k, j), count) + total.value
-            into.store([i, lanes(first, count)], _sums(kernel, [total.value for total in totals]))
+            with kernel.loop(steps) as step:
+                k = lanes(step * count, count)
+                terms = kernel.let(self.left([i, k]))
+                for total, j in zip(totals, columns, strict=True):
+                    self.group.prefetch(self.right, self.right_index(step * count, j + _AHEAD))
+                    total.value = terms * splat(self._element(k, j), count) + total.value
+            return [total.value for total in totals]
+
+        with kernel.loops([blocks, self.rows]) as (block, i):
+            vectors = sums(i, [block * count + j for j in range(count)])
+            into.store([i, lanes(block * count, count)], _sums(kernel, vectors))
         if not is_int(rest, 0):
-            with kernel.loops([self.rows, self.columns, rest]) as (i, j, step):
-                k = plus(step, whole * count)
-                into.store([i, j], self.left([i, k]) * self.right(k, j) + into([i, j]))
+            with kernel.loop(rest, start=blocks * count) as j, kernel.loop(self.rows) as i:
+                into.store([i, j], across_lanes(kernel, Fn.ADD, *sums(i, [j])))
+        if not is_int(left_over, 0):
+            with kernel.loops([self.rows, self.columns, left_over]) as (i, j, step):
+                k = plus(step, steps * count)
+                into.store([i, j], self.left([i, k]) * self._element(k, j) + into([i, j]))
 
 
 def _sums(kernel: Kernel, vectors: Sequence[Expr]) -> Expr:

@@ -13,6 +13,7 @@ from ....codegen.expressions import (
     P,
     Position,
     divided,
+    int64,
     is_int,
     lanes,
     least,
@@ -24,6 +25,7 @@ from ....codegen.kernel import Kernel, Memory
 from ....ir import Dim, Node, Value, dims, ops, types, uniform
 from ..processor import Cpu
 from .approximations import VECTOR_FUNCTIONS
+from .tiles import prefetch
 
 _WORTH_THREADS = 2**17  # scalar operations
 _TYPICAL_SIZE = 64  # for a symbolic size, where only speed depends on it
@@ -83,6 +85,18 @@ class Group:
 
     def wide(self, value: Value, index: Index) -> Expr:
         return scalars.widen(self.element(value, index), value.dtype)
+
+    def prefetch(self, value: Value, index: Index) -> None:
+        """Ask the cache for what an element of a view reads. The index may be out of range."""
+
+        def fetched(source: Index) -> Expr:
+            self.prefetch(value.operands[0], source)
+            return scalars.number(0, value.operands[0].dtype)
+
+        if memory := self.memory(value):
+            prefetch(memory, int64(ravel(index, memory.shape)), level=2)
+        elif value.node and len(value.operands) == 1:
+            Formula(self.kernel, value.node, [fetched])(index)
 
     def write(self, index: Index, total: Expr) -> None:
         """Run the epilogue on the anchor's widened element at this index, and store the result."""

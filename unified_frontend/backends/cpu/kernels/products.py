@@ -110,18 +110,17 @@ def _multiply_directly(group: Group, product: _Product, a: Value) -> None:
     share = kernel.let((columns + 16 * tasks - 1) // (16 * tasks) * 16)
     with kernel.loops([*kernel.shape(product.batch), tasks], parallel=parallel) as (*batch, task):
         left = kernel.scratch(FLOAT32, rows, depth)
-        totals = kernel.scratch(FLOAT32, rows, share + group.lanes)
+        totals = kernel.scratch(FLOAT32, rows, share)
         with kernel.loop(rows) as i:
             row = [*batch, *map(kernel.let, unravel(i, kernel.shape(product.rows)))]
             group.sweep([depth], lambda k: left.store([i, *k], group.wide(a, [*row, *k])))
         first = kernel.let(task * share)
         present = kernel.let(greatest(least(columns - first, share), 0))
 
-        def element(k: Position, j: Position) -> Expr:
-            return group.wide(right, [*batch, k, plus(j, first)])
+        def index(k: Position, j: Position) -> Index:
+            return [*batch, k, plus(j, first)]
 
-        is_along_depth = group.contiguous_axis(right) == right.rank - 2
-        DirectProduct(group, rows, depth, present, left, element, is_along_depth).write(totals)
+        DirectProduct(group, rows, depth, present, left, right, index, len(batch)).write(totals)
         with kernel.loop(rows) as i:
             at = [*map(kernel.let, product.row_index(i))]
             group.strips(
