@@ -41,7 +41,7 @@ def compute_constant(value: Value) -> Array:
 def constant_key(value: Value, known: dict[Value, bytes]) -> bytes:
     """The key of a constant value's contents. `known` keeps those of the values before it."""
     for node in _ancestors(value, known):
-        operands = (known[x] for x in node.inputs)
+        operands = [known[x] for x in node.inputs]
         for position, output in enumerate(node.outputs):
             if isinstance(node.op, Constant):
                 known[output] = derived_key(output.type, node.op.key)
