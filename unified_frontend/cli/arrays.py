@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import FrontendError, InputError, printable
-from ..ir import Array, Spec
+from ..ir import Array, Spec, types
 
 
 def read(arguments: Sequence[str] | None, specs: Sequence[Spec]) -> dict[str, Any] | None:
@@ -31,7 +31,9 @@ def read(arguments: Sequence[str] | None, specs: Sequence[Spec]) -> dict[str, An
     if None in inputs or len(inputs) < len(pairs):
         raise InputError(f"--input gives too many arrays, or one twice; the inputs are {names}")
     dtypes = {spec.name: spec.dtype for spec in specs}
-    return {str(name): _retyped(x, dtypes.get(str(name))) for name, x in inputs.items()}
+    return {
+        str(name): types.from_raw(x, dtypes.get(str(name), x.dtype)) for name, x in inputs.items()
+    }
 
 
 def named(arguments: Sequence[str]) -> dict[str, Array]:
@@ -58,13 +60,6 @@ def _load(path: Path, name: str | None) -> list[tuple[str | None, Array]]:
         raise InputError(f"{path}: {error.strerror}") from error
     except (EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path}: it is not a .npy or .npz file of numbers") from error
-
-
-def _retyped(array: Array, dtype: Any) -> Array:
-    """NumPy's files hold bfloat16 and other `ml_dtypes` as raw bytes."""
-    is_raw = array.dtype.kind == "V" and array.dtype.names is None
-    fits = dtype is not None and dtype.isbuiltin == 2 and dtype.itemsize == array.dtype.itemsize
-    return array.view(dtype) if is_raw and fits else array
 
 
 def flattened(specs: Sequence[Spec], values: Sequence[Any]) -> list[tuple[str, Array]]:

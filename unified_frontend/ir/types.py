@@ -83,6 +83,12 @@ def stored(dtype: DType) -> DType:
     return np.dtype(np.int8 if dtype.name.startswith("int") else np.uint8)
 
 
+def from_raw(array: Array, dtype: DType) -> Array:
+    """NumPy's files hold bfloat16 and other `ml_dtypes` as raw bytes. Any other array stays."""
+    is_raw = dtype.isbuiltin == 2 and array.dtype == np.dtype(f"V{dtype.itemsize}")
+    return array.view(dtype) if is_raw else array
+
+
 def accumulator(dtype: DType) -> DType:
     """The type in which sums and functions of `dtype` are computed before they are rounded."""
     return FLOAT32 if is_float(dtype) and dtype.itemsize < 4 else dtype

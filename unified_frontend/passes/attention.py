@@ -17,6 +17,7 @@ from ..ir.patterns import Match, Pattern, Rules, call, made_by, number, rule, va
 from ..ir.types import FLOAT32
 from .axis_order import AxisOrder
 from .pipeline import Pass
+from .recognize import maybe_reshaped, reduced
 
 _LONGEST_PATH = 32  # nodes between the two products
 
@@ -141,8 +142,7 @@ class _Scores:
 
 
 def _reduced(fn: Fn, operand: Pattern) -> Pattern:
-    total = made_by(ops.Reduce, operand, name="reduce").where(lambda _, m: m["reduce"].fn is fn)
-    return total | made_by(ops.Reshape, total)
+    return maybe_reshaped(reduced(fn, operand, "reduce"))
 
 
 _HIDDEN = call(Fn.EQ, x, -math.inf)
@@ -210,9 +210,7 @@ def _attention(mixing: ops.Dot, a: Value, b: Value) -> Value | None:
         return result
     if (result := _mixed(b, mixing.right, a, mixing.left)) is None:
         return None
-    first, axes = len(mixing.left.batch), [*range(result.rank)]
-    middle = first + len(mixing.right.free(b.rank))
-    return ops.transpose(result, axes[:first] + axes[middle:] + axes[first:middle])
+    return ops.unswapped(result, len(mixing.left.batch), len(mixing.right.free(b.rank)))
 
 
 def _mixed(weights: Value, own: ops.DotAxes, value: Value, others: ops.DotAxes) -> Value | None:

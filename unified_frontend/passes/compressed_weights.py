@@ -75,8 +75,7 @@ class _Keeper(Rewriter):
                 if _is_large_weight(a) and not b.is_constant:
                     swapped = self._product(ops.Dot(right, left), b, a)
                     if swapped is not None:
-                        axes, first = [*range(swapped.rank)], len(right.free(b.rank))
-                        return ops.transpose(swapped, axes[first:] + axes[:first])
+                        return ops.unswapped(swapped, 0, len(right.free(b.rank)))
         return None
 
     def _product(self, op: ops.Dot, x: Value, weights: Value) -> Value | None:

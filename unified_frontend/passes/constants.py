@@ -51,9 +51,11 @@ def fold_constants(graph: Graph) -> Graph:
 
     def folded(node: Node, inputs: tuple[Value, ...]) -> Value | None:
         op = node.op
-        if not node.outputs or not node.outputs[0].is_constant:
-            return None
-        if len(node.outputs) != 1 or isinstance(op, ops.Constant):
+        if (
+            len(node.outputs) != 1
+            or not node.outputs[0].is_constant
+            or isinstance(op, ops.Constant)
+        ):
             return None
         (value,) = node.outputs
         (stored,) = dims.as_ints([sum(x.type.size for x in inputs if x.made_by(ops.Constant))])

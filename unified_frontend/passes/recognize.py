@@ -59,24 +59,24 @@ def _gelu(x: Value, by_tanh: Value | None = None) -> Value:
     return ops.gelu(x, approximate=by_tanh is not None)
 
 
-def _reduced(fn: Fn, operand: Pattern, name: str) -> Pattern:
+def reduced(fn: Fn, operand: Pattern, name: str) -> Pattern:
     """`name` binds the `Reduce`."""
     return made_by(ops.Reduce, operand, name=name).where(lambda _, match: match[name].fn is fn)
 
 
-@_on_floats(call(Fn.EXP, x - _reduced(Fn.MAX, x, "peak")).named("y") / _reduced(Fn.ADD, y, "total"))
+@_on_floats(call(Fn.EXP, x - reduced(Fn.MAX, x, "peak")).named("y") / reduced(Fn.ADD, y, "total"))
 def _softmax(x: Value, peak: ops.Reduce, total: ops.Reduce) -> Value | None:
     """exp(x - max(x)) / sum(exp(x - max(x))) → softmax(x)"""
     return ops.softmax(x, *peak.axes) if peak.axes == total.axes and len(peak.axes) == 1 else None
 
 
-def _reshaped(pattern: Pattern) -> Pattern:
+def maybe_reshaped(pattern: Pattern) -> Pattern:
     return made_by(ops.Reshape, pattern) | pattern
 
 
 def _mean(operand: Pattern, name: str) -> Pattern:
     """A mean that keeps its axes. Its `Reduce` is bound to "total", so two means share axes."""
-    total = _reduced(Fn.ADD, operand, "total").named(f"{name} total")
+    total = reduced(Fn.ADD, operand, "total").named(f"{name} total")
 
     def is_mean(value: Value, match: Match) -> bool:
         summed = match[f"{name} total"]
@@ -84,7 +84,7 @@ def _mean(operand: Pattern, name: str) -> Pattern:
         is_counted = isinstance(count, int) and is_close(match[f"{name} scale"], 1 / count)
         return is_counted and value.shape == summed.shape
 
-    return _reshaped(product(f"{name} scale", _reshaped(total))).where(is_mean)
+    return maybe_reshaped(product(f"{name} scale", maybe_reshaped(total))).where(is_mean)
 
 
 def _over_root_mean_square(numerator: Pattern) -> Pattern:

@@ -14,7 +14,7 @@ from .aliases import is_fresh, overwrites, update_chain
 
 def with_late_updates(graph: Graph) -> Region:
     """The body, with each update of a state after the checks, and after the old value's readers."""
-    body, checks = graph.body, _failing(graph.body)
+    body, checks = graph.body, _failing(graph.body) if graph.states else []
     nodes = list(body.nodes)
     for position, (old, _) in enumerate(graph.states):
         readers = [node for node in body.readers[old] if node]
@@ -52,6 +52,8 @@ def _failing(body: Region) -> list[Node]:
 
 def state_updates(graph: Graph, body: Region) -> dict[int, list[Node]]:
     """For each state that stays in its own memory, the scatters that change it, if any."""
+    if not graph.states:
+        return {}
     order = {node: position for position, node in enumerate(body.nodes)}
     last_check = max(map(order.__getitem__, _failing(body)), default=-1)
     updates = {}

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from ..errors import FrontendError
-from ..ir import Array, Builder, Dim, Graph, Spec, Symbolic, TensorType, Value, ops
+from ..ir import Array, Builder, Dim, Graph, Spec, Symbolic, TensorType, Value, ops, types
 from ..ir.rewrite import Rewriter
 from ..ir.signature import grouped, respecified
 
@@ -47,8 +45,7 @@ def with_constants(graph: Graph, constants: Mapping[str, Array]) -> Graph:
 def _weight(spec: Spec, type: TensorType, array: Array) -> Value:
     if spec.part_count > 1:
         raise FrontendError(f"constants= gives {spec}, but only a plain tensor can be a weight")
-    if array.dtype == np.dtype(f"V{type.dtype.itemsize}") and type.dtype.isbuiltin == 2:
-        array = array.view(type.dtype)  # NumPy's files hold bfloat16 as raw bytes
+    array = types.from_raw(array, type.dtype)
     if (given := TensorType(array.dtype, array.shape)) != type:
         raise FrontendError(f"constants= gives {spec.name!r} {given}, but it must be {type}")
     return ops.weight(spec.name, type, lambda: array)

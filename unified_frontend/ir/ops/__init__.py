@@ -126,6 +126,7 @@ from .products import (
     matmul,
     output_channels,
     transpose_kernel,
+    unswapped,
 )
 from .quantization import (
     Dequantize,

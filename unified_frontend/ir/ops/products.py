@@ -112,6 +112,12 @@ def dot(
     return Dot(*axes, may_round=may_round)(conform(a, a_shape), conform(b, b_shape))
 
 
+def unswapped(product: Value, batch_rank: int, free_rank: int) -> Value:
+    """`a @ b` from the result of `b @ a`, where `b` has `free_rank` free axes."""
+    axes, middle = [*range(product.rank)], batch_rank + free_rank
+    return transpose(product, axes[:batch_rank] + axes[middle:] + axes[batch_rank:middle])
+
+
 def matmul(a: Value, b: Value, *, may_round: bool = False) -> Value:
     """NumPy's `a @ b`."""
     ensure(a.rank and b.rank, "a matrix product of a scalar")

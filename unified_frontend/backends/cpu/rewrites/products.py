@@ -40,10 +40,7 @@ def _dot(op: ops.Dot, a: Value, b: Value) -> Value | None:
     if not rows or b.is_constant or not (a.is_constant or is_vector):
         return as_matrices(op, a, b, _multiply)
     swapped = as_matrices(ops.Dot(op.right, op.left), b, a, _multiply)
-    middle = first + len(columns)
-    return ops.transpose(
-        swapped, [*range(first), *range(middle, swapped.rank), *range(first, middle)]
-    )
+    return ops.unswapped(swapped, first, len(columns))
 
 
 def _multiply(a: Value, b: Value) -> Value:
