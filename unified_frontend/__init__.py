@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from .api import compile, load, lower, read
+from .api import compile, export, load, lower, read
 from .dropins import from_onnx, from_stablehlo, from_tflite
 from .errors import FrontendError, InputError, InternalError
 from .ir import Program as Graph
@@ -18,6 +18,7 @@ __all__ = [
     "InternalError",
     "Model",
     "compile",
+    "export",
     "from_onnx",
     "from_stablehlo",
     "from_tflite",

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
@@ -26,6 +28,7 @@ class ReadOptions(TypedDict, total=False):
     custom_ops: Mapping[str, Callable[..., Any]] | None
     constants: Mapping[str, Any] | None
     carry: Mapping[str, str] | None
+    float_io: bool
 
 
 def read(
@@ -38,6 +41,7 @@ def read(
     custom_ops: Mapping[str, Callable[..., Any]] | None = None,
     constants: Mapping[str, Any] | None = None,
     carry: Mapping[str, str] | None = None,
+    float_io: bool = False,
 ) -> Program:
     """Read an ONNX, TFLite or StableHLO model into the shared graph.
 
@@ -52,8 +56,9 @@ def read(
         constants: Arrays for inputs, by name, which then become weights.
         carry: For an input, the output that becomes its value in the next call. A `*` stands for
             the same text in both names.
+        float_io: Take and give float32 in the place of each quantized input and output.
     """
-    options = read_options(shapes, entry, outputs, custom_ops, constants, carry)
+    options = read_options(shapes, entry, outputs, custom_ops, constants, carry, float_io)
     return readers.read(source, options, format)
 
 
@@ -115,11 +120,7 @@ def compile(
         outputs_on_device: On a GPU, give DLPack tensors that stay there.
         cache: Reuse an earlier build of the same model, and keep this one.
     """
-    if isinstance(source, Program) and (given := [k for k, v in options.items() if v is not None]):
-        raise FrontendError(f"{given[0]}= belongs to `read`, and this graph has been read already")
-    for name, count in {"threads": threads, "seed": seed}.items():
-        if count is not None and not _is_count(count):
-            raise FrontendError(f"{name}= is {count!r}, but must be a whole number")
+    _check_arguments(source, options, threads=threads, seed=seed)
     from .building import Build
     from .cache import Store
     from .runtime import RunOptions
@@ -138,6 +139,41 @@ def compile(
         return build.from_source(readers.Source.of(source), read_options(**others), format)
 
 
+def export(
+    source: Any,
+    folder: str | os.PathLike[str],
+    *,
+    name: str = "model",
+    target: Any = None,
+    threads: int = 1,
+    **options: Unpack[ReadOptions],
+) -> None:
+    """Write a model as a C library: `NAME.h`, `NAME.a` and `example.c`. It takes `read`'s options.
+
+    Args:
+        source: As for `read`, or what `read` gave.
+        folder: Where the files go. It is made if it is missing.
+        name: What the files and all that the header declares are named after.
+        target: A CPU; by default this machine's.
+        threads: How many threads a call uses.
+    """
+    _check_arguments(source, options, threads=threads)
+    from . import exporting
+
+    with progress.working("Exporting", after=1):
+        program = source if isinstance(source, Program) else read(source, **options)
+        exporting.export(program, Path(folder), name, target, threads)
+
+
+def _check_arguments(source: Any, options: ReadOptions, **counts: int | None) -> None:
+    given = [name for name, value in options.items() if value is not None and value is not False]
+    if isinstance(source, Program) and given:
+        raise FrontendError(f"{given[0]}= belongs to `read`, and this graph has been read already")
+    for name, count in counts.items():
+        if count is not None and not _is_count(count):
+            raise FrontendError(f"{name}= is {count!r}, but must be a whole number")
+
+
 def read_options(
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     entry: str | Sequence[str] | None = None,
@@ -145,6 +181,7 @@ def read_options(
     custom_ops: Mapping[str, Callable[..., Any]] | None = None,
     constants: Mapping[str, Any] | None = None,
     carry: Mapping[str, str] | None = None,
+    float_io: bool = False,
 ) -> readers.Options:
     """Check what a reader would take for a fault of the model."""
     if not isinstance(shapes or {}, Mapping):
@@ -165,7 +202,14 @@ def read_options(
     arrays = {name: _frozen(value) for name, value in (constants or {}).items()}
     sizes = {name: _sizes(name, shape) for name, shape in (shapes or {}).items()}
     return readers.Options(
-        sizes, single, outputs, custom_ops or {}, arrays, dict(carry or {}), tuple(several)
+        sizes,
+        single,
+        outputs,
+        custom_ops or {},
+        arrays,
+        dict(carry or {}),
+        tuple(several),
+        bool(float_io),
     )
 
 

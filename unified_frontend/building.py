@@ -52,7 +52,10 @@ class Build:
         progress.step(f"Reading {source.name}")
         with _without_collection():
             program = readers.read(source, options, format)
-        return self.from_program(program, key=key)
+        model, tree = self.from_program(program, key=key), getattr(source.parsed, "out_tree", None)
+        if tree is not None and program.main.trees and not (options.outputs or options.carry):
+            model._main._unflatten = tree.unflatten
+        return model
 
     def from_program(
         self, program: Program, *, key: str | None = None, is_variant: bool = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -60,6 +60,12 @@ def ensure(condition: object, message: str) -> None:
 def no_room(capacity: int) -> str:
     """The whole message with which compiled code asks for more of a `Program`'s nth capacity."""
     return f"the state needs more of capacity {capacity}"
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    """The first few, for a message."""
+    names = list(names)
+    return f"{names[:most]}" + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def printable(name: str) -> str:

@@ -13,6 +13,7 @@ from tests.models import NETWORKS, X, Y, accumulator, onnx_text
 from unified_frontend import api, cli
 from unified_frontend.cli import display
 from unified_frontend.verification import native
+from unified_frontend.verification.process import NativeProcess
 
 
 def test_version_and_help(command):
@@ -121,8 +122,8 @@ def test_run(command):
 
 def test_verify(command, monkeypatch):
     assert "agrees with ONNX Runtime" in command("verify m -i x.npy")
-    run_once = native.Runtime.run_once
-    monkeypatch.setattr(native.Runtime, "run_once", lambda *a: [y * 1.01 for y in run_once(*a)])
+    result = NativeProcess.result
+    monkeypatch.setattr(NativeProcess, "result", lambda *a: [y * 1.01 for y in result(*a)])
     record = command("verify m --json --seed 3", status=1)
     assert not record["ok"] and record["first_difference"]["name"] == "squash"
     command("verify m --tolerance 0.1")

@@ -22,3 +22,12 @@ def test_the_examples_in_the_docstring():
     n = dims.symbol("n")
     assert ((n + 1) // 2 + 1) // 2 == (n + 3) // 4 == dims.ceil_div(n, 4)
     assert n // 2 + dims.step(n % 2 - 1) == (n + 1) // 2
+
+
+def test_a_message_has_no_long_formula():
+    size = n = dims.symbol("n")
+    for step in range(2, 9):
+        size = dims.minimum(size // step + n, 1000 * step)
+    assert f"{size} {[n // 2 + 1]}" == "f(n) [floor(n/2) + 1]"
+    with dims.in_full():
+        assert "8000" in str(size)

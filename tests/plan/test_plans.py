@@ -18,7 +18,7 @@ from unified_frontend.ir.evaluator import compute
 
 
 def staged(function, *inputs):
-    return plan.plan_stages(graph_of(function, *inputs).main, has_routine=lambda node: True)
+    return plan.plan_stages(graph_of(function, *inputs).main)
 
 
 def kinds(block):
@@ -104,10 +104,12 @@ def test_an_arena_grows_with_an_open_size():
     assert list(stage.arenas.values()) == [2 * n * 16 * 4]
 
 
-def test_a_node_without_a_routine_parts_two_stages():
-    graph = graph_of(lambda x: chain(Fn.EXP(chain(x))), floats(4)).main
-    block = plan.plan_stages(graph, has_routine=lambda node: node.op.fn is not Fn.EXP)
-    assert kinds(block) == [plan.Stage, plan.Call, plan.Stage]
+def test_a_size_from_data_parts_two_stages():
+    def counted(x, count):
+        return ops.full(ops.as_dims(count * 2), 1.0, x.dtype) + ops.reduce(chain(x), Fn.ADD)
+
+    block = staged(counted, floats(4), np.array([3]))
+    assert kinds(block).count(plan.Stage) == 2 and plan.ReadSizes in kinds(block)
 
 
 def test_only_results_that_would_share_memory_are_copied():

@@ -1,16 +1,16 @@
-import sys
-
 import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import unified_frontend as uf
 from tests.models import NETWORKS, X, accumulator, onnx_network, onnx_text
 from unified_frontend.testing import TFLiteBuilder
-from unified_frontend.verification import on_onnxruntime
+from unified_frontend.verification.onnx_unsigned import make_weights_unsigned
+from unified_frontend.verification.process import NativeProcess
 from unified_frontend.verification.report import compare
 
 PRODUCTS = {"onnx": "Mul", "tflite": "MUL", "stablehlo": "stablehlo.multiply"}
@@ -33,17 +33,21 @@ def test_a_planted_fault_is_found(format):
 
 
 @pytest.mark.parametrize(
-    ("inner", "note"),
-    [(lambda tensors: tensors, "fusing them"), (lambda tensors: 1 / 0, "could not be compared")],
+    ("refuses", "note"), [(False, "fusing them"), (True, "could not be compared")]
 )
-def test_a_note_says_why_no_node_is_named(monkeypatch, inner, note):
-    prepare = on_onnxruntime.prepare
+def test_a_note_says_why_no_node_is_named(monkeypatch, refuses, note):
+    call, result = uf.Model.__call__, NativeProcess.result
 
-    def misleading(job):
-        tensors = prepare(job)()
-        return lambda: inner(tensors) if job.outputs else [y + 1 for y in tensors]
+    def wrong_when_fused(model, *inputs):
+        return tuple(y + (len(inputs) == 1) for y in call(model, *inputs))
 
-    monkeypatch.setattr(on_onnxruntime, "prepare", misleading)
+    def refusing(native):
+        if native._job.outputs:
+            raise uf.FrontendError("no")
+        return result(native)
+
+    monkeypatch.setattr(uf.Model, "__call__", wrong_when_fused)
+    monkeypatch.setattr(NativeProcess, "result", refusing if refuses else result)
     report = uf.verify(onnx_network())
     assert not report and report.first_difference is None and note in report.note
 
@@ -71,13 +75,94 @@ def test_tflite_with_state():
     assert report.first_difference.name == "total"
 
 
-def test_a_runtime_that_quantizes_as_it_runs_is_pointed_out():
-    model, weights = TFLiteBuilder(), np.arange(-32, 32, dtype="int8").reshape(4, 16)
-    inputs = [model.input([1, 16]), model.constant(weights, scale=0.1), None]
-    model.output(model.operator("FULLY_CONNECTED", inputs, model.tensor([1, 4])))
+def test_a_runtime_that_quantizes_as_it_runs_passes_and_a_fault_there_does_not():
+    model = TFLiteBuilder()
+    weights = np.random.default_rng(0).integers(-127, 128, (64, 32)).astype("int8")
+    inputs = [model.input([4, 32]), model.constant(weights, scale=0.1), None]
+    model.output(model.operator("FULLY_CONNECTED", inputs, model.tensor([4, 64])))
     report = uf.verify(model.build())
-    assert not report and "LiteRT may round to 8 bits" in str(report)
-    assert uf.verify(model.build(), tolerance=0.1)
+    assert report and "rounding explains" in report.note and report.outputs[0].error > 0.1
+    assert not uf.verify(model.build(), tolerance=1e-4)
+    faulty = {
+        "FULLY_CONNECTED": lambda ops, x, *_, **__: ops.matmul(
+            x, ops.asarray(weights.T * 0.102, "float32")
+        )
+    }
+    report = uf.verify(model.build(), custom_ops=faulty)
+    assert not report and report.first_difference.operator == "FULLY_CONNECTED"
+
+
+def static_int8():
+    model = onnx_text("""g (float[16, 64] x) => (float[16, 64] y)
+        <float s = {0.05}, uint8 z = {128}, float t = {0.002}> {
+        w = DequantizeLinear(codes, t)
+        a = QuantizeLinear(x, s, z)
+        b = DequantizeLinear(a, s, z)
+        c = MatMul(b, w)
+        d = QuantizeLinear(c, s, z)
+        e = DequantizeLinear(d, s, z)
+        y = MatMul(e, w)
+    }""")
+    codes = np.random.default_rng(0).integers(-127, 128, (64, 64)).astype("int8")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(codes, "codes"))
+    return model
+
+
+def quantizer(offset=0, gain=1):
+    def quantize(ops, x, scale, zero_point):
+        steps = ops.round(x / scale * gain + offset) + ops.astype(zero_point, "float32")
+        return ops.astype(ops.clip(steps, 0, 255), "uint8")
+
+    return quantize
+
+
+def test_a_rounding_that_spreads_is_no_fault_but_a_gain_within_one_step_is():
+    almost = {"QuantizeLinear": quantizer(offset=0.01)}
+    report = uf.verify(static_int8(), custom_ops=almost)
+    assert report and report.outputs[0].error > 0.01
+    assert not uf.verify(static_int8(), custom_ops=almost, tolerance=1e-3)
+    report = uf.verify(static_int8(), custom_ops={"QuantizeLinear": quantizer(gain=1.012)})
+    assert report.first_difference.tensor.name == "a"
+
+
+def test_wrong_weights_are_put_down_to_the_node_that_made_them():
+    def dequantize(ops, x, scale, zero_point=None):
+        x = ops.astype(x, "float32")
+        return x * scale * 1.03 if zero_point is None else (x - 128) * scale
+
+    report = uf.verify(static_int8(), custom_ops={"DequantizeLinear": dequantize})
+    assert report.first_difference.tensor.name == "w"
+
+
+def test_two_percent_show_in_float16():
+    model = onnx_text("g (float16[8, 32] x) => (float16[8, 32] y) { t = Tanh(x) y = Add(t, x) }")
+    assert uf.verify(model)
+    report = uf.verify(model, custom_ops={"Tanh": lambda ops, x: ops.tanh(x) * 1.02})
+    assert not report and report.first_difference.operator == "Tanh"
+
+
+def test_litert_may_abort():
+    model = TFLiteBuilder()
+    x, y = (
+        model.input([1, 1000], "int8", scale=0.002),
+        model.tensor([1, 1000], "int8", scale=1 / 256, zero_point=-128),
+    )
+    model.output(model.operator("SOFTMAX", [x], y, beta=1.0))
+    report = uf.verify(model.build())
+    assert report and "reference kernels of LiteRT fail" in report.note
+
+
+@pytest.mark.parametrize("zero_point", ["", ", z"])
+def test_unsigned_weights_give_exact_products(zero_point):
+    model = onnx_text(f"""g (uint8[1, 2] x) => (int32[1, 1] y)
+        <int8[2, 1] w = {{127, 126}}, uint8 o = {{0}}, int8 z = {{-3}}>
+        {{ y = MatMulInteger(x, w, o{zero_point}) }}""")
+    make_weights_unsigned(model.graph)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    assert len(model.graph.node) > 1
+    assert session.run(None, {"x": np.full((1, 2), 255, "uint8")})[0] == 255 * (
+        253 + 6 * bool(zero_point)
+    )
 
 
 def test_a_second_tflite_signature():
@@ -111,7 +196,7 @@ def test_a_stablehlo_function_that_is_not_main():
     assert uf.verify(text, [np.array([2**40, 1])], entry="other")
 
 
-def test_errors(monkeypatch):
+def test_errors(monkeypatch, tmp_path):
     foreign = onnx_text("g (float[1] x) => (float[1] y) { y = my.Op(x) }")
     with pytest.raises(uf.FrontendError, match="ONNX Runtime cannot run it"):
         uf.verify(foreign, custom_ops={"Op": lambda ops, x: x})
@@ -121,9 +206,12 @@ def test_errors(monkeypatch):
         uf.verify(uf.read(onnx_network()))
     with pytest.raises(uf.FrontendError, match="0 or more"):
         uf.verify(onnx_network(), tolerance=-1)
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    monkeypatch.delitem(sys.modules, "unified_frontend.verification.on_onnxruntime")
+    (tmp_path / "onnxruntime.py").write_text("raise ImportError")
+    monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(uf.FrontendError, match="pip install onnxruntime"):
+        uf.verify(onnx_network())
+    (tmp_path / "onnxruntime.py").write_text("import os; os.abort()")
+    with pytest.raises(uf.FrontendError, match="ONNX Runtime crashed"):
         uf.verify(onnx_network())
 
 

@@ -46,7 +46,7 @@ def _key(*parts: object) -> str:
 @functools.cache
 def _versions() -> tuple[str, ...]:
     package = Path(__file__).parents[1]
-    paths = sorted(path for suffix in ("py", "c") for path in package.rglob(f"*.{suffix}"))
+    paths = sorted(path for suffix in ("py", "c", "h") for path in package.rglob(f"*.{suffix}"))
     versions = [sys.version, *(f"{x.relative_to(package)} {digest(x.read_bytes())}" for x in paths)]
     for name in _LIBRARIES.split():
         with contextlib.suppress(metadata.PackageNotFoundError):

@@ -23,6 +23,7 @@ from .options import (
     Constants,
     Entries,
     Entry,
+    FloatIo,
     Format,
     Inputs,
     Json,
@@ -72,14 +73,21 @@ def inspect(
     format: Format = None,
     constants: Constants = None,
     carry: Carry = None,
+    float_io: FloatIo = False,
 ) -> None:
     """Show a model's inputs, outputs and operators, and all that is unsupported."""
     source, parsed = (
         readers.Source.of(model),
-        read_options(shapes, entry, outputs, format, constants, carry),
+        read_options(shapes, entry, outputs, format, constants, carry, float_io),
     )
     options = api.read_options(
-        parsed["shapes"], entry, parsed["outputs"], None, parsed["constants"], parsed["carry"]
+        parsed["shapes"],
+        entry,
+        parsed["outputs"],
+        None,
+        parsed["constants"],
+        parsed["carry"],
+        float_io,
     )
     with working("Reading"):
         translation = readers.translate(source, options, format)
@@ -123,10 +131,11 @@ def convert(
     format: Format = None,
     constants: Constants = None,
     carry: Carry = None,
+    float_io: FloatIo = False,
 ) -> None:
     """Convert a model to Relax."""
     check_destination(out, model)
-    options = read_options(shapes, entry, outputs, format, constants, carry)
+    options = read_options(shapes, entry, outputs, format, constants, carry, float_io)
     with working("Converting"):
         module = api.load(
             model, keep_params_in_input=keep_params_in_input, target=target, **options
@@ -157,13 +166,41 @@ def compile(
     format: Format = None,
     constants: Constants = None,
     carry: Carry = None,
+    float_io: FloatIo = False,
 ) -> None:
     """Compile a model to one file, which `run` and `Model.open` take."""
     check_destination(out, model)
-    options = read_options(shapes, entry, outputs, format, constants, carry)
+    options = read_options(shapes, entry, outputs, format, constants, carry, float_io)
     with working("Compiling"):
         api.compile(model, target=target, threads=threads, cache=cache, **options).save(out)
     _wrote(out)
+
+
+@app.command()
+def export(
+    model: ModelPath,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="FOLDER", help="Where the files go.")],
+    name: Annotated[
+        str,
+        typer.Option(metavar="WORD", help="What the files and the C functions are named after."),
+    ] = "model",
+    target: Target = None,
+    threads: Annotated[int, typer.Option(min=1, metavar="N", help="Threads that a call uses.")] = 1,
+    shapes: Shapes = None,
+    entry: Entries = None,
+    outputs: Outputs = None,
+    format: Format = None,
+    constants: Constants = None,
+    carry: Carry = None,
+    float_io: FloatIo = False,
+) -> None:
+    """Write a model as a C library, with its header and an example."""
+    check_destination(out, model)
+    options = read_options(shapes, entry, outputs, format, constants, carry, float_io)
+    with working("Exporting"):
+        api.export(model, out, name=name, target=target, threads=threads, **options)
+    for file in (f"{name}.h", f"{name}.a", "example.c"):
+        _wrote(out / file)
 
 
 @app.command()
@@ -187,10 +224,11 @@ def run(
     format: Format = None,
     constants: Constants = None,
     carry: Carry = None,
+    float_io: FloatIo = False,
 ) -> None:
     """Run a model once, and summarize or save its outputs."""
     check_destination(out, model)
-    options = read_options(shapes, entry, outputs, format, constants, carry)
+    options = read_options(shapes, entry, outputs, format, constants, carry, float_io)
     with working("Preparing the model"):
         from ..runtime import Model, saving
 

@@ -74,6 +74,14 @@ Format = Annotated[
         rich_help_panel=_READING,
     ),
 ]
+FloatIo = Annotated[
+    bool,
+    typer.Option(
+        "--float-io",
+        help="Take and give float32 in the place of quantized inputs and outputs.",
+        rich_help_panel=_READING,
+    ),
+]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
@@ -85,7 +93,10 @@ Inputs = Annotated[
 ]
 Target = Annotated[
     str | None,
-    typer.Option(metavar="TARGET", help="cuda, or a TVM target as JSON. By default, this CPU."),
+    typer.Option(
+        metavar="TARGET",
+        help="Such as raspberry-pi-5, cuda, or TVM's JSON. By default, this CPU.",
+    ),
 ]
 Cache = Annotated[bool, typer.Option(help="Reuse an earlier build, and keep this one.")]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of random inputs.")]
@@ -110,6 +121,7 @@ def read_options(
     format: str | None,
     constants: Sequence[str] | None,
     carry: Sequence[str] | None = None,
+    float_io: bool = False,
 ) -> ReadOptions:
     is_single = isinstance(entries, list) and len(entries) == 1
     return ReadOptions(
@@ -119,6 +131,7 @@ def read_options(
         format=format,
         constants=arrays.named(constants or ()) or None,
         carry=dict(map(_pair, carry or ())) or None,
+        float_io=float_io,
     )
 
 

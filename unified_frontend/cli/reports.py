@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..ir import Array, Spec, State, dims, ops, types
+from ..ir.signature import shown_size
 from ..readers.translation import Translation
 from ..verification.report import Report
 from .display import milliseconds, say, size, table
@@ -77,7 +78,11 @@ def _array(name: str, array: Array | Spec) -> Record:
 
 
 def _type(tensor: Record) -> str:
-    text = f"{tensor['dtype']}[{', '.join(map(str, tensor['shape']))}]"
+    text = f"{tensor['dtype']}[{', '.join(map(shown_size, tensor['shape']))}]"
+    if isinstance(scale := tensor.get("scale"), float):
+        text += f", scale {scale:.6g}, zero point {tensor['zero_point']}"
+    elif scale:
+        text += f", {len(scale)} scales on axis {tensor['scale_axis']}"
     text = f"sequence of {text}" if tensor.get("is_sequence") else text
     return f"optional {text}" if tensor.get("is_optional") else text
 

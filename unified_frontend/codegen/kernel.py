@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -9,8 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, cast
 
 import tvm
+import tvm_ffi
 from tvm import tirx
 
+from ..alignment import ALIGNMENT
 from ..ir import Dim, DType, Op, Symbolic, TensorType, Value, ops
 from ..plan import Packed, WeightBlock
 from .expressions import (
@@ -43,7 +46,9 @@ HANDWRITTEN = "unified_frontend.handwritten"
 ROUTINE = "unified_frontend.routine"
 """Marks a PrimFunc that only other PrimFuncs call."""
 
+_ON_STACK = "disable_lower_builtin"
 _STACK_ELEMENTS = 4096
+_LEAST_ON_HEAP = 1024  # bytes, below which TVM takes the stack anyway
 _DATA_FIELD = 1  # of a DLTensor, for `tvm_struct_get`
 
 Argument: TypeAlias = Value | Packed | WeightBlock
@@ -70,7 +75,7 @@ class Launch:
     in_place: bool = False
     """The outputs are the first operands themselves, and no further parameters."""
     routine: Routine | None = None
-    """A tensor expression has none."""
+    """A tensor expression has one only if it was asked for."""
 
     def unfoldable(self) -> Launch:
         """With a size that it ignores, so that TVM's `FoldConstant` never runs it on the host."""
@@ -128,6 +133,19 @@ class Scope:
     def let(self, value: P) -> P:
         """`value`, computed once however often it is used, where this scope can arrange that."""
         return value
+
+    def routine(self, buffers: Sequence[Any], body: Any) -> Routine:
+        sizes = self._variables | self.passed
+        pointers = [tirx.Var("data", tirx.buffer_data(buffer).ty) for buffer in buffers]
+        # This keeps LLVM from inlining it: its `noalias` would then hold for its neighbours too,
+        # with which it shares an arena.
+        placed = tirx.AttrStmt(
+            0, "compute_scope", tvm.ir.StringImm("kernel"), _declared(buffers, pointers, body)
+        )
+        function = tirx.PrimFunc(
+            [*pointers, *sizes.values()], _on_cpu(placed), tvm.ir.PrimType("int32")
+        )
+        return Routine(function.with_attr({"tirx.noalias": True, ROUTINE: True}), tuple(sizes))
 
 
 def held_as(dtype: DType | str) -> str:
@@ -237,7 +255,7 @@ class Kernel(Scope):
         """Memory for the enclosing block: on the stack if it is small, else from TVM's pool."""
         count, memory = product(shape), self._memory(dtype, shape)
         on_stack = isinstance(count, int) and 1 < count <= _STACK_ELEMENTS
-        annotations = {"disable_lower_builtin": int64(1)} if on_stack else {}
+        annotations = {_ON_STACK: int64(1)} if on_stack else {}
         self.emit(tirx.AllocBuffer(memory.flat, annotations=annotations))
         return memory
 
@@ -303,6 +321,14 @@ class Kernel(Scope):
         text = tvm.ir.StringImm
         self.emit(tirx.AssertStmt(is_quiet, text("EnvErrorAlreadySet"), [text("a signal")]))
 
+    def stop_for_signals_at_times(self) -> None:
+        """Not always, as that waits for Python's lock. The clock's last bits serve as dice."""
+        now = self.scratch("int64", 2)
+        clock = tirx.call_extern("int32", "gettimeofday", tirx.address_of(now[0]), int64(0))
+        self.emit(tirx.Evaluate(clock))
+        with self.when(tirx.EQ(now[1] & int64(15), int64(0))):
+            self.stop_for_signals()
+
     def scope(self) -> Block:
         """A block at whose end its scratch memory is freed."""
         once = tirx.Var("once", "int64"), int64(0), int64(1), tirx.ForKind.SERIAL
@@ -315,27 +341,13 @@ class Kernel(Scope):
 
     def finish(self, name: str, *, in_place: bool = False, on_host: bool = False) -> Launch:
         body, params = _sequence(self._blocks.pop()), [*self._inputs, *self._outputs]
-
-        def on(pointers: Sequence[Expr]) -> Any:
-            pairs = zip(params, pointers, strict=True)
-            return _sequence(
-                [*(tirx.DeclBuffer(memory.flat, data=p) for (_, memory), p in pairs), body]
-            )
-
-        sizes = self._variables | self.passed
-        pointers = [tirx.Var("data", tirx.buffer_data(memory.flat).ty) for _, memory in params]
-        # This keeps LLVM from inlining it: its `noalias` would then hold for its neighbours too,
-        # with which it shares an arena.
-        placed = tirx.AttrStmt(0, "compute_scope", tvm.ir.StringImm("kernel"), on(pointers))
-        routine = tirx.PrimFunc(
-            [*pointers, *sizes.values()], _on_cpu(placed), tvm.ir.PrimType("int32")
-        )
-        routine = routine.with_attr({"tirx.noalias": True, ROUTINE: True})
-
+        flats = [memory.flat for _, memory in params]
         buffers = [_buffer(type, memory) for type, memory in params]
         count = len(self._inputs)
         # TVM's Relax passes expect a root block.
-        whole = on([*map(tirx.buffer_data, buffers)]) if buffers else _on_cpu(body)
+        whole = (
+            _declared(flats, [*map(tirx.buffer_data, buffers)], body) if flats else _on_cpu(body)
+        )
         root = tvm.s_tir.SBlock([], [], [], "root", whole)
         function = tirx.PrimFunc(
             [
@@ -350,14 +362,13 @@ class Kernel(Scope):
         attributes = {"tirx.noalias": True, "tirx.is_scheduled": True, "op_pattern": OPAQUE}
         function = function.with_attr({**attributes, "s_tir": True, HANDWRITTEN: True})
         function = function.with_attr("tirx.is_host_func", True) if on_host else function
-        return Launch(
-            name,
-            function,
-            self._operands,
-            tuple(self.passed),
-            in_place,
-            Routine(routine, tuple(sizes)),
-        )
+        routine = self.routine(flats, body)
+        return Launch(name, function, self._operands, tuple(self.passed), in_place, routine)
+
+
+def _declared(buffers: Sequence[Any], pointers: Sequence[Expr], body: Any) -> Any:
+    pairs = zip(buffers, pointers, strict=True)
+    return _sequence([*(tirx.DeclBuffer(buffer, data=pointer) for buffer, pointer in pairs), body])
 
 
 def _on_cpu(body: Any) -> Any:
@@ -387,3 +398,17 @@ def _shared_axes(shape: Sequence[Int]) -> int:
             return axis
         tasks *= size if isinstance(size, int) else 1
     return len(shape)
+
+
+def heap_bytes(function: tirx.PrimFunc) -> int:
+    """A bound on the scratch memory of fixed size that one thread holds in it, off the stack."""
+    sizes = []
+
+    def visit(allocation: Any) -> None:
+        shape, dtype = allocation.buffer.shape, tvm.DataType(str(allocation.buffer.dtype))
+        is_fixed = all(isinstance(size, tirx.IntImm) for size in shape)
+        if is_fixed and _ON_STACK not in allocation.annotations:
+            sizes.append(math.prod(map(int, shape)) * dtype.itemsize)
+
+    tvm_ffi.structural_walk(function.body, (tirx.AllocBuffer, visit))
+    return sum(size + ALIGNMENT for size in sizes if size >= _LEAST_ON_HEAP)

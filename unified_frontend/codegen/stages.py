@@ -52,7 +52,10 @@ class StageWriter:
         kernel_for: Callable[[Call], Launch],
         define: Callable[[tirx.PrimFunc, str], str],
         weights: WeightBlock,
+        *,
+        stops_for_signals: bool = True,
     ) -> None:
+        self._stops_for_signals = stops_for_signals
         self._stage, self._kernel_for, self._define = stage, kernel_for, define
         self._weights, self._body = weights, SizeKernel()
         buffers: list[Value | WeightBlock | Arena] = [
@@ -63,7 +66,8 @@ class StageWriter:
         ]
         self._pointers = {buffer: self._body.pointer() for buffer in buffers}
         self._steps(stage.steps)
-        self._routine = _routine(self._body.finish("stage_body"))
+        self.routine = _routine(self._body.finish("stage_body"))
+        """It takes the inputs, the outputs, the weights and the arenas."""
 
     def launch(self) -> Launch:
         """Call it once the block of weights is complete.
@@ -82,8 +86,8 @@ class StageWriter:
             for size in stage.arenas.values():
                 arena = kernel.scratch("int8", kernel.size(size) + ALIGNMENT)
                 pointers.append(tirx.address_of(arena[0]))
-            sizes = map(int64, kernel.shape(self._routine.sizes))
-            name = self._define(self._routine.function, "stage_body")
+            sizes = map(int64, kernel.shape(self.routine.sizes))
+            name = self._define(self.routine.function, "stage_body")
             status.value = tirx.call_extern("int32", name, *pointers, *sizes)
         kernel.propagate_failure(status.value)
         return kernel.finish("stage")
@@ -100,7 +104,9 @@ class StageWriter:
                     for condition in step.conditions:
                         self._body.require(condition)
                 case ReadSizes(node):
-                    self._body.bind(node.op.defines[0], self._read(node.inputs[0], "int64")[0])
+                    numbers = self._read(node.inputs[0], len(node.op.defines))
+                    for position, symbol in enumerate(node.op.defines):
+                        self._body.bind(symbol, numbers[position])
                 case Branch():
                     self._branch(step)
                 case Loop():
@@ -131,13 +137,13 @@ class StageWriter:
         call = tirx.call_extern("handle", "memcpy", target, self._address(source), size)
         self._body.emit(tirx.Evaluate(call))
 
-    def _read(self, scalar: Value, dtype: str) -> Memory:
-        copy = self._body.scratch(dtype, 1)
-        self._copy(scalar, tirx.address_of(copy[0]))
+    def _read(self, integers: Value, count: int) -> Memory:
+        copy = self._body.scratch("int64", count)
+        self._copy(integers, tirx.address_of(copy[0]))
         return copy
 
     def _branch(self, step: Branch) -> None:
-        index, last = self._read(step.node.inputs[0], "int64")[0], len(step.blocks) - 1
+        index, last = self._read(step.node.inputs[0], 1)[0], len(step.blocks) - 1
         for number, block in enumerate(step.blocks):
             is_other = tirx.Or(index < 0, index >= last)
             with self._body.when(is_other if number == last else tirx.EQ(index, int64(number))):
@@ -148,11 +154,13 @@ class StageWriter:
         goes_on[0] = tirx.IntImm("int8", 1)
         holds = tirx.NE(goes_on[0], tirx.IntImm("int8", 0))
         clock = tirx.call_extern("int64", "time", int64(0))  # it is cheap, and Python's lock is not
+        clock = clock if self._stops_for_signals else int64(0)
         second = self._body.variable(clock)
         with self._body.repeat_while(holds):
-            with self._body.when(tirx.NE(clock, second.value)):
-                second.value = clock
-                self._body.stop_for_signals()
+            if self._stops_for_signals:
+                with self._body.when(tirx.NE(clock, second.value)):
+                    second.value = clock
+                    self._body.stop_for_signals()
             self._steps(step.condition.steps)
             self._copy(step.condition.results[0], tirx.address_of(goes_on[0]))
             with self._body.when(holds):

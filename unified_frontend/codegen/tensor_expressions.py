@@ -14,7 +14,7 @@ from ..ir import Dim, DType, Fn, Node, Op, Symbolic, Value, dims, ops, types
 from . import scalars
 from .expressions import Element, Expr, Index, Int, Point, divided, greatest, int64
 from .formulas import Formula, has_formula, padded_element
-from .kernel import OPAQUE, Launch, Scope, held_as, kernel_name
+from .kernel import OPAQUE, Launch, Routine, Scope, held_as, kernel_name
 from .sequential import outranks
 
 
@@ -27,8 +27,8 @@ class Tensor(Protocol):
 class TensorExpressions:
     """Writes the PrimFunc of each node, once for all the nodes that compute alike."""
 
-    def __init__(self, *, on_device: bool = False) -> None:
-        self._on_device = on_device
+    def __init__(self, *, on_device: bool = False, with_routines: bool = False) -> None:
+        self._on_device, self._with_routines = on_device, with_routines
         self._written: dict[Hashable, Launch] = {}
 
     def __call__(self, node: Node) -> Launch:
@@ -36,7 +36,10 @@ class TensorExpressions:
         skips_initial = isinstance(op, ops.ReduceWindow) and ops.is_identity(node.inputs[1], op.fn)
         key = (op, skips_initial, *(x.type for x in node.inputs))
         if key not in self._written:
-            self._written[key] = _write(_Compute(node, self._on_device))
+            launch = _write(_Compute(node, self._on_device))
+            self._written[key] = replace(
+                launch, routine=_routine(node) if self._with_routines else None
+            )
         return replace(self._written[key], operands=node.inputs)
 
 
@@ -61,12 +64,30 @@ def _write(compute: _Compute) -> Launch:
     return Launch(kernel_name(node.op), function, node.inputs, tuple(compute.passed))
 
 
+def _routine(node: Node) -> Routine:
+    compute, passes = _Compute(node, on_device=False, stored_as=held_as), tvm.s_tir.transform
+    to_loops = [
+        passes.LowerInitBlock(),
+        passes.PlanAndUpdateBufferAllocationLocation(),
+        passes.ConvertBlocksToOpaque(),
+        passes.LowerOpaqueBlock(),
+        tirx.transform.FlattenBuffer(),
+    ]
+    module = tvm.IRModule({"main": _write(compute).function})
+    function = tvm.transform.Sequential(to_loops)(module)["main"]
+    *inputs, output = function.params
+    return compute.routine([*inputs[: len(node.inputs)], output], function.body)
+
+
 class _Compute(Scope):
-    def __init__(self, node: Node, on_device: bool) -> None:
+    def __init__(
+        self, node: Node, on_device: bool, stored_as: Callable[[DType], str] = str
+    ) -> None:
         super().__init__()
+        self._stored_as = stored_as
         self.node, (self.output,), self.on_device = node, node.outputs, on_device
         self.placeholders = [
-            te.placeholder([*map(int64, self.declare(x.shape))], x.dtype.name, "input")
+            te.placeholder([*map(int64, self.declare(x.shape))], stored_as(x.dtype), "input")
             for x in node.inputs
         ]
         self.declare(self.output.shape)
@@ -84,7 +105,7 @@ class _Compute(Scope):
 
     def result(self, element: Callable[[Point], Expr]) -> Tensor:
         def stored(index: Point) -> Expr:
-            return scalars.reinterpret(element(index), self.output.dtype.name)
+            return scalars.reinterpret(element(index), self._stored_as(self.output.dtype))
 
         return self.stage(self.shape(self.output.shape), stored, "output")
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import importlib
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from numbers import Integral
@@ -53,7 +55,10 @@ class Symbolic:
         return other - other // self * self
 
     def __repr__(self) -> str:
-        return _text(self)
+        """For a message, which a long formula would bury. See `in_full`."""
+        if _is_in_full.get() or operation_count(self) <= _LONGEST_SHOWN:
+            return _text(self)
+        return f"f({', '.join(sorted(map(_text, self.symbols)))})"
 
     @cached_property
     def symbols(self) -> frozenset[Symbolic]:
@@ -69,6 +74,18 @@ Shape: TypeAlias = tuple[Dim, ...]
 
 
 _NO_SYMBOLS: frozenset[Symbolic] = frozenset()
+_LONGEST_SHOWN = 6  # operations
+_is_in_full = ContextVar("is_in_full", default=False)
+
+
+@contextmanager
+def in_full() -> Iterator[None]:
+    """In this context, sizes print their whole formulas."""
+    token = _is_in_full.set(True)
+    try:
+        yield
+    finally:
+        _is_in_full.reset(token)
 
 
 @lru_cache(maxsize=1024)

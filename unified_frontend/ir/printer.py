@@ -9,12 +9,14 @@ from enum import Enum
 import numpy as np
 
 from ..errors import printable
+from . import dims
 from .graph import Node, Op, Region, Value
 from .ops import Constant, Elementwise
 from .ops.literals import literal
 from .signature import Spec, grouped
 
 
+@dims.in_full()
 def show(body: Region, inputs: Sequence[Spec]) -> str:
     """An entry point, with the names that its inputs and nodes have in the source."""
     printer = _Printer(origins=True)
@@ -24,6 +26,7 @@ def show(body: Region, inputs: Sequence[Spec]) -> str:
     return "\n".join(printer.region("graph", body))
 
 
+@dims.in_full()
 def show_region(region: Region) -> str:
     """A text that two regions share only if they compute alike from what they capture."""
     printer = _Printer(origins=False)

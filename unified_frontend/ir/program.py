@@ -12,6 +12,7 @@ from .graph import Op, Region, Value
 from .ops import Constant
 from .printer import show
 from .signature import Spec
+from .trees import Trees
 from .types import Array
 from .weights import Weights
 
@@ -34,6 +35,7 @@ class Graph:
     outputs: tuple[Spec, ...]
     name: str | None = field(default=None, kw_only=True)
     """What `entry=` called it."""
+    trees: Trees | None = field(default=None, kw_only=True)
     is_seeded: bool = field(default=False, kw_only=True)
     """Whether its random operators draw from a uint64 counter that the caller passes."""
     weight_params: tuple[Constant, ...] = field(default=(), kw_only=True)

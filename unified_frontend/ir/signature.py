@@ -4,13 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from ..errors import printable
+import numpy as np
+
+from ..errors import ensure, printable
+from . import dims
 from .graph import Value
-from .types import DType, TensorType
+from .types import Array, DType, TensorType
 
 T = TypeVar("T")
+_LONGEST_SIZE = 60  # characters
+
+
+class Scaling(NamedTuple):
+    """How a file quantizes an input or an output. Without zero points, they are 0."""
+
+    scales: Array
+    zero_points: Array
+    axis: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,20 +40,45 @@ class Spec:
     shape: tuple[int | str, ...]
     is_sequence: bool = field(default=False, kw_only=True)
     is_optional: bool = field(default=False, kw_only=True)
+    scale: float | tuple[float, ...] | None = field(default=None, kw_only=True)
+    zero_point: int | tuple[int, ...] | None = field(default=None, kw_only=True)
+    """Of a quantized tensor, whose real values are `scale * (element - zero_point)`."""
+    scale_axis: int | None = field(default=None, kw_only=True)
+    """If there is one, those two are tuples along it."""
 
     @staticmethod
     def of(name: str, type: TensorType) -> Spec:
-        shape = tuple(dim if isinstance(dim, int) else str(dim) for dim in type.shape)
+        with dims.in_full():
+            shape = tuple(dim if isinstance(dim, int) else str(dim) for dim in type.shape)
         return Spec(name, type.dtype, shape)
+
+    def quantized(self, scaling: Scaling | None) -> Spec:
+        if scaling is None:
+            return self
+        scales = tuple(map(float, scaling.scales.ravel()))
+        zero_points = tuple(map(int, np.resize(scaling.zero_points, len(scales))))
+        if len(scales) == 1:
+            return replace(self, scale=scales[0], zero_point=zero_points[0])
+        ensure(
+            -len(self.shape) <= scaling.axis < len(self.shape), f"{self} has no axis for its scales"
+        )
+        return replace(
+            self, scale=scales, zero_point=zero_points, scale_axis=scaling.axis % len(self.shape)
+        )
 
     @property
     def part_count(self) -> int:
         return 1 + self.is_sequence + self.is_optional
 
     def __repr__(self) -> str:
-        text = f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+        text = f"{self.dtype.name}[{', '.join(map(shown_size, self.shape))}]"
         text = f"sequence of {text}" if self.is_sequence else text
         return printable(f"{self.name}: {'optional ' * self.is_optional}{text}")
+
+
+def shown_size(size: int | str) -> str:
+    """A long formula would tell nobody anything."""
+    return text if len(text := str(size)) <= _LONGEST_SIZE or "(" not in text else "?"
 
 
 def grouped(specs: Iterable[Spec], parts: Iterable[T]) -> Iterator[tuple[Spec, Sequence[T]]]:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import tvm_ffi
 from tvm import relax, tirx
 
-from ..codegen.expressions import int64, size_expression
+from ..codegen.expressions import size_expression
 from ..codegen.kernel import Argument, Kernel, Launch
 from ..codegen.sequential import copy_kernel
 from ..codegen.size_kernel import SizeKernel
@@ -237,16 +237,7 @@ class Function:
         for condition in conditions:
             kernel.require(condition)
         if stops_for_signals:
-            # Now and then, as it waits for Python's lock. The clock's last bits serve as dice.
-            now = kernel.scratch("int64", 2)
-            kernel.emit(
-                tirx.Evaluate(
-                    tirx.call_extern("int32", "gettimeofday", tirx.address_of(now[0]), int64(0))
-                )
-            )
-            dice = now[1] & int64(15)
-            with kernel.when(tirx.EQ(dice, int64(0))):
-                kernel.stop_for_signals()
+            kernel.stop_for_signals_at_times()
         launch = kernel.finish("require", on_host=True)
         (token,) = self.call(launch if launch.sizes else launch.unfoldable(), [TOKEN])
         if self.module.meets_passes:

@@ -1,6 +1,6 @@
 """Decides the order of calls, the control flow, the buffers and the aliases. It needs no TVM."""
 
-from .schedule import plan_calls, plan_stages
+from .schedule import plan_calls, plan_entry, plan_stages
 from .steps import (
     Arena,
     Block,
@@ -33,5 +33,6 @@ __all__ = [
     "View",
     "WeightBlock",
     "plan_calls",
+    "plan_entry",
     "plan_stages",
 ]

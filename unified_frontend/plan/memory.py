@@ -19,19 +19,29 @@ def place_stage(
     nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value], in_place: Set[Node]
 ) -> Stage:
     """Conditions on sizes from outside are left out, since the caller checks them earlier."""
+    allocator, targets = _Allocator(in_place), [Value(value.type) for value in outputs]
+    allocator.places |= {target: Place(x) for x, target in zip(outputs, targets, strict=True)}
+    _, own = _split_checks(nodes)
+    return allocator.stage(inputs, outputs, own, outputs, targets)
+
+
+def place_entry(body: Region, states: Sequence[Value], in_place: Set[Node]) -> Stage:
+    """The last results go to `states`, which are among the inputs, and the others to outputs."""
     allocator = _Allocator(in_place)
-    targets = [Value(value.type) for value in outputs]
-    allocator.places |= {value: Place(value) for value in inputs}
-    made = {x for node in nodes if not isinstance(node.op, ops.Constant) for x in node.outputs}
-    for value, target in zip(outputs, targets, strict=True):
-        allocator.places[target] = Place(value)
-        if (owner := allocator.owner(value)) in made:
-            allocator.places.setdefault(owner, allocator.places[target])
+    outputs = [Value(x.type) for x in body.results[: len(body.results) - len(states)]]
+    allocator.places |= {value: Place(value) for value in outputs}
+    early, own = _split_checks(body.nodes)
+    return allocator.stage(body.params, outputs, early + own, body.results, [*outputs, *states])
+
+
+def _split_checks(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+    """The conditions on sizes from outside, and the other nodes."""
     measured = {symbol for node in nodes for symbol in node.op.defines}
-    own = [n for n in nodes if not isinstance(n.op, ops.Require) or measured & n.op.symbols]
-    steps = list(allocator.steps(own, outputs, targets))
-    sizes = {Arena(unit): unit * count for unit, count in allocator.arenas.extents.items()}
-    return Stage(inputs, outputs, steps, allocator.places, sizes)
+    early = [
+        n for n in nodes if isinstance(n.op, ops.Require) and measured.isdisjoint(n.op.symbols)
+    ]
+    skipped = set(early)
+    return early, [node for node in nodes if node not in skipped]
 
 
 class _Allocator:
@@ -40,6 +50,24 @@ class _Allocator:
         self.arenas = Arenas()
         self._spans: dict[Place, Span] = {}
         self._in_place = set(in_place)
+
+    def stage(
+        self,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        nodes: Sequence[Node],
+        results: Sequence[Value],
+        targets: Sequence[Value],
+    ) -> Stage:
+        """The first targets stand for the outputs, into which their results are computed."""
+        self.places |= {value: Place(value) for value in inputs}
+        made = {x for node in nodes if not isinstance(node.op, ops.Constant) for x in node.outputs}
+        for value, target in zip(results, targets[: len(outputs)], strict=False):
+            if (owner := self.owner(value)) in made:
+                self.places.setdefault(owner, self.places[target])
+        steps = list(self.steps(nodes, results, targets))
+        sizes = {Arena(unit): unit * count for unit, count in self.arenas.extents.items()}
+        return Stage(inputs, outputs, steps, self.places, sizes)
 
     def owner(self, value: Value) -> Value:
         """The value whose memory this one is in."""

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from itertools import groupby
 
+from ..errors import UnsupportedError
 from ..ir import Graph, Node, Region, Symbolic, Value, dims, ops
-from .aliases import are_unshared, in_place_updates, is_fresh, unreshaped
-from .memory import place_stage
-from .steps import Block, Branch, Call, Check, Copy, Loop, ReadSizes, Step, View
+from .aliases import are_unshared, in_place_updates, unreshaped
+from .memory import place_entry, place_stage
+from .steps import Block, Branch, Call, Check, Copy, Loop, ReadSizes, Stage, Step, View
 from .updates import state_updates, temporary_updates, with_late_updates
 
 
@@ -18,8 +19,8 @@ def plan_calls(graph: Graph) -> Block:
     return _Scheduler().block(graph.body)
 
 
-def plan_stages(graph: Graph, has_routine: Callable[[Node], bool]) -> Block:
-    """As few steps as can be: each run of nodes that `has_routine` accepts is one `Stage`.
+def plan_stages(graph: Graph) -> Block:
+    """As few steps as can be: a `Stage` ends only where data decides a size.
 
     The inputs may be the caller's own arrays, at any alignment, and each result can be handed over:
     it shares memory with no input, weight or other result. A state that is only scattered into, or
@@ -28,7 +29,7 @@ def plan_stages(graph: Graph, has_routine: Callable[[Node], bool]) -> Block:
     body = with_late_updates(graph)
     updates, first = state_updates(graph, body), len(body.results) - len(graph.states)
     in_place = temporary_updates(body).union(*updates.values())
-    block = _StagingScheduler(has_routine).block(body, in_place)
+    block = _StagingScheduler().block(body, in_place)
     states = {block.results[first + position] for position in updates}
     results = [
         x
@@ -40,6 +41,16 @@ def plan_stages(graph: Graph, has_routine: Callable[[Node], bool]) -> Block:
     ]
     copies = [Copy(x, y) for x, y in zip(block.results, results, strict=True) if x is not y]
     return replace(block, steps=[*block.steps, *copies], results=results)
+
+
+def plan_entry(graph: Graph) -> Stage:
+    """A whole entry point as one stage, which leaves each new state in the memory of the old."""
+    body = with_late_updates(graph)
+    shaping = _shaping_symbols(body)
+    if misfit := next((node for node in body.nodes if not _fits(node, shaping)), None):
+        raise UnsupportedError(f"{misfit.origin}: a size depends on the data, so no workspace fits")
+    in_place = temporary_updates(body).union(*state_updates(graph, body).values())
+    return place_entry(body, [old for old, _ in graph.states], in_place)
 
 
 class _Scheduler:
@@ -81,19 +92,13 @@ class _Scheduler:
                 body = self.block(op.body, set().union(*updates.values()))
                 yield Loop(node, self.block(op.condition), body, list(updates))
             case _:
-                yield from self.call_steps(node, node in in_place)
-
-    def call_steps(self, node: Node, in_place: bool) -> Iterator[Step]:
-        yield Call(node, in_place)
+                yield Call(node, node in in_place)
 
 
 class _StagingScheduler(_Scheduler):
-    def __init__(self, has_routine: Callable[[Node], bool]) -> None:
-        self._has_routine = has_routine
-
     def region_steps(self, region: Region, in_place: Set[Node]) -> Iterator[Step]:
         shaping = _shaping_symbols(region)
-        runs = groupby(region.nodes, lambda node: self._fits(node, shaping))
+        runs = groupby(region.nodes, lambda node: _fits(node, shaping))
         for fits, group in runs:
             nodes = list(group)
             if fits and not all(map(_is_free, nodes)):
@@ -105,22 +110,15 @@ class _StagingScheduler(_Scheduler):
                 for node in nodes:
                     yield from self.node_steps(node, in_place)
 
-    def call_steps(self, node: Node, in_place: bool) -> Iterator[Step]:
-        if not self._has_routine(node):  # then TVM builds it, and assumes aligned memory
-            borrowed = (x for x in node.inputs if not x.made_by(ops.Constant) and not is_fresh(x))
-            yield from (Copy(x, x) for x in borrowed)
-        yield Call(node, in_place)
 
-    def _fits(self, node: Node, shaping: Set[Symbolic]) -> bool:
-        """Whether it can be in a stage, all of whose sizes are known when the stage starts."""
-        op = node.op
-        if op.is_control_flow:
-            inner = frozenset().union(*map(_shaping_symbols, op.regions))
-            nodes = (node for region in op.regions for node in region.nodes)
-            return not op.defines and all(self._fits(node, inner) for node in nodes)
-        if isinstance(op, ops.Measure):
-            return len(op.names) == 1 and op.names[0] not in shaping
-        return _is_free(node) or self._has_routine(node)
+def _fits(node: Node, shaping: Set[Symbolic]) -> bool:
+    """Whether it can be in a stage, all of whose sizes are known when the stage starts."""
+    op = node.op
+    if op.is_control_flow:
+        inner = frozenset().union(*map(_shaping_symbols, op.regions))
+        nodes = (node for region in op.regions for node in region.nodes)
+        return not op.defines and all(_fits(node, inner) for node in nodes)
+    return not isinstance(op, ops.Measure) or shaping.isdisjoint(op.names)
 
 
 def _in_memory_of(

@@ -27,7 +27,7 @@ class View:
 
 @dataclass(frozen=True)
 class Copy:
-    """Give `target` the elements of `source`. If the two are one value, it moves to new memory."""
+    """Give `target` the elements of `source`."""
 
     source: Value
     target: Value

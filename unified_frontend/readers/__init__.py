@@ -9,12 +9,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..errors import FrontendError, located
+from ..errors import FrontendError, listed, located
 from ..files import File
 from ..ir import MAIN, Program
 from ..ir.names import Names
 from ..ir.program import Reread
 from .entries import joined
+from .float_io import with_float_io
 from .source import FORMATS, Source
 from .translation import Options, Translation
 
@@ -53,12 +54,13 @@ def finish(translations: Sequence[Translation], source: Source) -> Program:
                 )
         inputs = [*dict.fromkeys(spec.name for each in translations for spec, _ in each.inputs)]
         for option, given in {"shapes": options.shapes, "constants": options.constants}.items():
-            if strangers := given.keys() - inputs:
+            if strangers := sorted(given.keys() - inputs):
                 raise FrontendError(
-                    f"{option}= names {sorted(strangers)}, but the inputs are {inputs}"
+                    f"{option}= names {listed(strangers)}, but the inputs are {listed(inputs)}"
                 )
         is_joined = options.entries or options.carry
         program = joined(programs, options.carry) if is_joined else programs[MAIN]
+        program = program.map(with_float_io) if options.float_io else program
     files = {name: file for each in translations for name, file in each.files.items()}
     program = replace(program, files=files | ({"": source.file} if source.file else {}))
     if first.has_loose_sizes and first.open_inputs and not is_joined:

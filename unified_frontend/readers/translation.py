@@ -27,6 +27,8 @@ from ..ir import (
     dims,
     ops,
 )
+from ..ir.signature import Scaling
+from ..ir.trees import Trees
 from ..library.rules import Parameters, Rule, as_results, call, refuse_attributes
 from . import custom
 from .constants import with_constants
@@ -53,6 +55,7 @@ class Options:
     carry: Mapping[str, str] = field(default_factory=dict)
     entries: Sequence[str] = ()
     """If a list of entry points is read, all of them. `entry` is then each in turn."""
+    float_io: bool = False
 
 
 class Translation:
@@ -78,13 +81,21 @@ class Translation:
         """What `entry=` can name in this model."""
         self.files: dict[str, File] = {}
         """The external data that was opened, by its path from the model."""
+        self.trees: Trees | None = None
+        """How the function that was exported nests its inputs and outputs."""
         self.has_loose_sizes = False
         """Whether the format lets a call break the sizes' names, and change a rank."""
         self.open_rank: str | None = None
         """See `Program`."""
 
     def input(
-        self, name: str, dtype: DTypeLike, shape: Declared | None, *, shares_sizes: bool = True
+        self,
+        name: str,
+        dtype: DTypeLike,
+        shape: Declared | None,
+        scaling: Scaling | None = None,
+        *,
+        shares_sizes: bool = True,
     ) -> Value:
         """Declare the next input. `shapes=` replaces the sizes that the file gives it.
 
@@ -99,7 +110,7 @@ class Translation:
             )
         with located(f"the input {name!r}"):
             value = Value(TensorType(dtype, [self._size(size, shares_sizes) for size in given]))
-        self.inputs.append((Spec.of(name, value.type), [value]))
+        self.inputs.append((Spec.of(name, value.type).quantized(scaling), [value]))
         return value
 
     def _size(self, size: int | str | None, is_shared: bool) -> Dim:
@@ -107,9 +118,9 @@ class Translation:
             return self.builder.fresh_symbol()
         return dims.symbol(size, unique=not is_shared) if isinstance(size, str) else size
 
-    def output(self, name: str, value: Value) -> None:
+    def output(self, name: str, value: Value, scaling: Scaling | None = None) -> None:
         if value is not UNKNOWN:
-            self.outputs.append((Spec.of(name, value.type), [value]))
+            self.outputs.append((Spec.of(name, value.type).quantized(scaling), [value]))
 
     def state(self, name: str, initial: Array, key: Hashable = None) -> Value:
         """Declare a tensor that lasts from call to call; see `new_states`."""
@@ -142,7 +153,6 @@ class Translation:
         not even tried, `survey` gets the chance to find what is unsupported in its subgraphs.
         """
         self.operators[origin] += 1
-        self.producers.update((name, origin) for name in outputs if name)
         with located(origin), self.builder.translating(origin):
             try:
                 if rule is None:
@@ -151,6 +161,10 @@ class Translation:
                 results = as_results(call(rule, known(inputs), attributes, site))
                 if len(results) < len(outputs):
                     raise UnsupportedError(f"{len(outputs)} outputs")
+                made = zip(outputs, results, strict=False)
+                self.producers |= {
+                    name: origin for name, x in made if name and isinstance(x, Value)
+                }
                 return results[: len(outputs)]
             except Skipped:
                 pass
@@ -171,6 +185,7 @@ class Translation:
             tuple(spec for spec, _ in self.inputs),
             tuple(spec for spec, _ in self.outputs),
             name=self.options.entry,
+            trees=self.trees,
             pinned=frozenset(self.builder.inspected),
         )
         kept = tuple(state for state, _ in self.states)

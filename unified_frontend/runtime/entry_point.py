@@ -17,6 +17,7 @@ from . import containers
 from .inputs import checked, disagreements, in_order, shapes_of
 from .interface import Signature
 from .machine import Machine
+from .nesting import NestedCall, is_nested
 from .state import State
 from .variants import Variants
 
@@ -36,11 +37,19 @@ class EntryPoint:
         """The dtypes and shapes of recent calls whose arrays the function took as they were."""
         self._converters = [_converter(spec, machine) for spec in self.outputs]
         self._variants: Variants | None = None
+        self._unflatten: Callable[[Sequence[Any]], Any] | None = None
+        """JAX's own way to the result, which knows its classes."""
 
-    def __call__(self, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
-        specs, variants = self.inputs, self._variants
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        specs, trees = self.inputs, self._signature.trees
+        if trees and is_nested(trees, inputs, named):
+            return self.apply(*inputs, **named)
         if named or len(inputs) != len(specs):
             inputs = tuple(in_order(specs, inputs, named))
+        return self._flat(inputs)
+
+    def _flat(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        specs, variants = self.inputs, self._variants
         if variants and variants.has_exactly(shapes := shapes_of(specs, inputs)):
             return variants.serving(shapes)(*inputs)
         try:
@@ -50,6 +59,16 @@ class EntryPoint:
             if variants is None:
                 raise InputError(self._conflict(shapes) or str(error)) from None
         return variants.serving(shapes)(*inputs)
+
+    def apply(self, /, *arguments: Any, **named: Any) -> Any:
+        """Call it as the JAX function was called, and get what that returned."""
+        if (trees := self._signature.trees) is None:
+            raise InputError(
+                "only a model from a JAX export knows its pytrees: call it with arrays"
+            )
+        call = NestedCall(trees, arguments, named)
+        outputs = self._flat([call.inputs[spec.name] for spec in self.inputs])
+        return self._unflatten(outputs) if self._unflatten else call.result(iter(outputs))
 
     def _conflict(self, shapes: dict[Spec, tuple[int, ...]]) -> str | None:
         if own := disagreements(shapes):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import tvm_ffi
 
 from ..alignment import ALIGNMENT
-from ..errors import InputError
+from ..errors import InputError, listed
 from ..ir import Array, Spec, types
 from ..tensors import as_stored, copied, to_array
 
@@ -43,13 +44,17 @@ def in_order(
 ) -> list[Any]:
     names = [spec.name for spec in specs]
     if len(positional) > len(specs):
-        raise InputError(f"got {len(positional)} inputs, but the model takes {len(specs)}: {names}")
+        raise InputError(
+            f"got {len(positional)} inputs, but the model takes {len(specs)}: {listed(names)}"
+        )
     rest = specs[len(positional) :]
     for name in named.keys() - {spec.name for spec in rest}:
-        problem = "is given twice" if name in names else f"does not exist; the inputs are {names}"
+        problem = (
+            "is given twice" if name in names else f"does not exist; the inputs are {listed(names)}"
+        )
         raise InputError(f"the input {name!r} {problem}")
     if missing := [spec.name for spec in rest if spec.name not in named and not spec.is_optional]:
-        raise InputError(f"inputs are missing: {missing}")
+        raise InputError(f"inputs are missing: {listed(missing)}")
     return [*positional, *(named.get(spec.name) for spec in rest)]
 
 
@@ -57,7 +62,11 @@ def checked(spec: Spec, value: Any) -> Array | OnDevice:
     """Sizes that share a name are left to the compiled code, which knows whether it matters."""
     array = value if isinstance(value, np.ndarray) else _as_array(spec, value)
     if array.dtype != spec.dtype:
-        raise InputError(f"the input {spec.name!r} is {array.dtype}, but must be {spec.dtype}")
+        is_real = spec.scale is not None and types.is_float(array.dtype)
+        advice = ": quantize it, or compile with float_io=True" * is_real
+        raise InputError(
+            f"the input {spec.name!r} is {array.dtype}, but must be {spec.dtype}{advice}"
+        )
     if array.shape == spec.shape:
         return array
     pairs = list(zip(spec.shape, array.shape, strict=False))
@@ -91,6 +100,8 @@ def disagreements(shapes: Mapping[Spec, Sequence[int]]) -> dict[str, str]:
 
 
 def _as_array(spec: Spec, value: Any) -> Array | OnDevice:
+    if isinstance(value, Mapping):
+        raise InputError(f"the input {spec.name!r} is a dictionary: pass arrays by name with **")
     try:
         if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _HOSTS:
             return OnDevice(spec, tvm_ffi.from_dlpack(value))
@@ -106,4 +117,6 @@ def _as_array(spec: Spec, value: Any) -> Array | OnDevice:
         fits = are_integers or not array.size or np.can_cast(array.dtype, spec.dtype, "same_kind")
         return np.asarray(value, spec.dtype) if fits else array
     except _REFUSALS as error:
-        raise InputError(f"the input {spec.name!r} is no array: {error}") from error
+        raise InputError(
+            f"the input {spec.name!r} is no array: {textwrap.shorten(str(error), 100)}"
+        ) from error

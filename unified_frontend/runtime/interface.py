@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..ir import Program, Spec
+from ..ir import Graph, Program, Spec
+from ..ir.trees import Tree, Trees
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Signature:
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
     is_seeded: bool
+    trees: Trees | None = None
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,12 @@ class Interface:
     ) -> Interface:
         entries = (
             Signature(
-                graph.name or function, function, graph.inputs, graph.outputs, graph.is_seeded
+                graph.name or function,
+                function,
+                graph.inputs,
+                graph.outputs,
+                graph.is_seeded,
+                _trees(graph),
             )
             for function, graph in program.entries.items()
         )
@@ -54,3 +61,12 @@ class Interface:
             program.state_sizes,
             program.capacities,
         )
+
+
+def _trees(graph: Graph) -> Trees | None:
+    """Without what `constants=` and `carry=` have taken from the inputs and outputs."""
+    if graph.trees is None:
+        return None
+    inputs, outputs = ({spec.name for spec in side} for side in (graph.inputs, graph.outputs))
+    arguments = tuple(part.only(inputs) for part in graph.trees.arguments.children)
+    return Trees(Tree("tuple", arguments), graph.trees.result.only(outputs))

@@ -22,7 +22,7 @@ def link(compiler: Sequence[str], modules: Sequence[Any], *, with_pool: bool) ->
     executable, *parts = modules
     try:
         with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as threads:
-            _reserve(Path(folder, "room"))
+            reserve(Path(folder, "room"))
             objects = [os.path.join(folder, f"part{i}.o") for i in range(len(parts))]
             writes = [
                 threads.submit(x.write_to_file, path)
@@ -35,7 +35,7 @@ def link(compiler: Sequence[str], modules: Sequence[Any], *, with_pool: bool) ->
             def shared(path: str, files: list[str]) -> None:
                 for write in writes:
                     write.result()
-                _run([*compiler, "-shared", "-o", path, *files, *objects, *_libraries(with_pool)])
+                run([*compiler, "-shared", "-o", path, *files, *objects, *_libraries(with_pool)])
 
             path = Path(folder, "model.so")
             executable.export_library(str(path), fcompile=shared, workspace_dir=folder)
@@ -51,7 +51,7 @@ def _libraries(with_pool: bool) -> list[str]:
     return ["-lm", *["-pthread"] * with_pool, *lazy]
 
 
-def _reserve(path: Path) -> None:
+def reserve(path: Path) -> None:
     """LLVM ends the process if a write fails, so a lack of room has to show before that."""
     with path.open("wb") as file:
         if hasattr(os, "posix_fallocate"):
@@ -63,12 +63,15 @@ def _reserve(path: Path) -> None:
 def _pool(compiler: Sequence[str]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         source, path = Path(__file__).with_name("pool.c"), Path(folder, "pool.o")
-        _run([*compiler, "-x", "c", "-c", "-O1", "-fPIC", "-o", str(path), str(source)])
+        run([*compiler, "-x", "c", "-c", "-O1", "-fPIC", "-o", str(path), str(source)])
         return path.read_bytes()
 
 
-def _run(command: Sequence[str]) -> None:
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+def run(command: Sequence[str], folder: Path | None = None) -> None:
+    """A compiler's command, with a whole path after its `-o`."""
+    done = subprocess.run(
+        command, cwd=folder, capture_output=True, text=True, errors="replace", check=False
+    )
     # A program that ignores SIGCHLD sees every status as 0.
     if done.returncode or not os.path.exists(command[command.index("-o") + 1]):
         raise FrontendError(f"{command[0]} cannot link it: {done.stderr.strip()}")

@@ -79,8 +79,12 @@ class Model:
         if self._main._variants:
             self._main._variants.reset()
 
-    def __call__(self, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         return self._main(*inputs, **named)
+
+    def apply(self, /, *arguments: Any, **named: Any) -> Any:
+        """Call a model from a JAX export with its function's pytrees, and get that one's result."""
+        return self._main.apply(*arguments, **named)
 
     def __repr__(self) -> str:
         return f"Model{self._main}"

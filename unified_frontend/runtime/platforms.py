@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import shutil
+from pathlib import Path
 from typing import Any, NoReturn
 
 import tvm
@@ -20,6 +21,7 @@ _EMITTED = re.compile(
     r"|neon|sve2?|sme2?|dotprod|i8mm|fullfp16|fp16fml|bf16|rdm|lse|rcpc|complxnum"
 )
 _SYSTEMS = re.compile("android|linux|darwin|macos|ios|windows|freebsd")
+_ANDROID_LEVEL = 24
 _SYNONYMS = {"arm64": "aarch64", "macos": "darwin"}
 
 
@@ -78,6 +80,10 @@ def _compilers(target: Any) -> list[list[str]]:
     triple = _triple(_host(target))
     if _platform(triple) == _platform(codegen.llvm_get_system_triple()):
         return [["cc"], ["c++"], ["clang"]]
+    if "android" in triple:
+        name = f"{triple}{_ANDROID_LEVEL}-clang"
+        ndk = Path(os.environ.get("ANDROID_NDK_HOME", os.devnull), "toolchains/llvm/prebuilt")
+        return [*([str(path)] for path in ndk.glob(f"*/bin/{name}")), [name]]
     return [[f"{triple}-gcc"], [re.sub("-.*-linux", "-linux", triple) + "-gcc"]]
 
 

@@ -27,6 +27,7 @@ from ..alignment import ALIGNMENT
 from ..errors import FrontendError, ensure, located, printable
 from ..files import File, digest
 from ..ir import Array, Spec
+from ..ir.trees import Tree, Trees
 from .host import Platform
 from .interface import Interface, Signature
 from .library import Library
@@ -140,7 +141,9 @@ def _record(saved: Saved) -> dict[str, Any]:
         return {"dtype": array.dtype.name, "shape": array.shape, "data": data}
 
     def entry(signature: Signature) -> dict[str, Any]:
-        return vars(signature) | {side: [*map(described, vars(signature)[side])] for side in _SIDES}
+        sides = {side: [*map(described, vars(signature)[side])] for side in _SIDES}
+        trees = signature.trees and [*map(dataclasses.asdict, signature.trees)]
+        return vars(signature) | sides | {"trees": trees}
 
     interface, platform = saved.library.interface, vars(saved.library.platform)
     lists = {
@@ -199,7 +202,10 @@ def _upgraded(record: dict[str, Any], version: int, library: memoryview) -> dict
 def _interface(fields: dict[str, Any]) -> Interface:
     def signature(entry: dict[str, Any]) -> Signature:
         inputs, outputs = (tuple(map(_spec, entry[side])) for side in _SIDES)
-        return Signature(entry["name"], entry["function"], inputs, outputs, entry["is_seeded"])
+        trees = Trees(*map(_tree, entry["trees"])) if entry.get("trees") else None
+        return Signature(
+            entry["name"], entry["function"], inputs, outputs, entry["is_seeded"], trees
+        )
 
     first, *others = map(signature, fields["entries"])
     return Interface(
@@ -215,8 +221,12 @@ def _interface(fields: dict[str, Any]) -> Interface:
 
 
 def _spec(fields: dict[str, Any]) -> Spec:
-    fields |= {"dtype": np.dtype(fields["dtype"]), "shape": tuple(fields["shape"])}
-    return Spec(**fields)
+    fields = {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
+    return Spec(**fields | {"dtype": np.dtype(fields["dtype"])})
+
+
+def _tree(fields: dict[str, Any]) -> Tree:
+    return Tree(fields["kind"], tuple(map(_tree, fields["children"])), tuple(fields["keys"]))
 
 
 def _array(fields: dict[str, Any]) -> Array:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
+
+import numpy as np
 
 from .. import api
 from ..errors import FrontendError
-from ..ir import Origin, Program, ops
+from ..ir import Program, ops, types
 from .native import UNAVAILABLE
-from .report import Comparison, Culprit, Report, compare
+from .nodes import MARGIN, Nodes
+from .process import NativeProcess
+from .report import Comparison, Report, compare
 from .trial import Trial
 
 
@@ -23,14 +29,14 @@ def verify(
 ) -> Report:
     """Run a model here and on ONNX Runtime, LiteRT or XLA, and compare each output.
 
-    If one differs, the report names the first node of the model that does. It takes the options
-    of `read` too.
+    If one differs by more than rounding explains, the report names the first node of the model
+    that does. It takes the options of `read` too.
 
     Args:
         source: As for `read`.
         inputs: A sequence of arrays, or a mapping by name. By default, seeded random ones.
-        tolerance: The relative error that floats may have; by default the square root of their
-            type's epsilon. Integers and booleans must be equal.
+        tolerance: The relative error that floats may have, while integers and booleans must be
+            equal. By default, the model's own noise decides.
         target: As for `compile`.
     """
     trial = Trial(source, options, target)
@@ -41,51 +47,62 @@ def verify(
 def check(trial: Trial, tolerance: float | None) -> Report:
     if tolerance is not None and not tolerance >= 0:
         raise FrontendError(f"tolerance= is {tolerance}, but must be 0 or more")
-    name, theirs = trial.runtime.name, trial.runtime.run_once(trial.job())
-    outputs = tuple(_compared(trial, trial.program, theirs, tolerance))
-    if all(output.ok for output in outputs):
-        return Report(name, outputs)
+    with NativeProcess(trial.runtime, trial.source) as native:
+        native.submit(trial.job())
+        ours = api.compile(trial.program, target=trial.target)(*trial.inputs.values())
+        report = _judge(trial, native, ours, tolerance)
+    if not native.is_fallback:
+        return report
+    note = f"The reference kernels of {report.runtime} fail on it, so its optimized ones were used."
+    return replace(report, note=f"{note} {report.note or ''}".strip())
+
+
+def _judge(
+    trial: Trial, native: NativeProcess, ours: Sequence[Any], tolerance: float | None
+) -> Report:
+    runtime, names, theirs = trial.runtime, [x.name for x in trial.program.outputs], native.result()
+    if len(theirs) != len(names) or any(value is UNAVAILABLE for value in theirs):
+        raise FrontendError(f"{trial.source.name}: {runtime.name} cannot give those outputs")
+    report = Report(
+        runtime.name, tuple(map(partial(compare, tolerance=tolerance), names, ours, theirs))
+    )
+    if report and (tolerance is not None or all(map(_is_beyond_doubt, ours, theirs))):
+        return report
     try:
-        culprit = _first_difference(trial, tolerance)
+        nodes = Nodes(trial, native, tolerance)
+        if culprit := nodes.first_difference():
+            return replace(report, first_difference=culprit)
+        noise = nodes.noise(names)
     except FrontendError as error:
-        return Report(name, outputs, note=f"The nodes could not be compared: {error}")
-    return Report(name, outputs, culprit, _explanation(trial, culprit))
+        return replace(report, note=f"The nodes could not be compared: {error}")
 
+    exact = [nodes.theirs[name] for name in names]
+    is_flawed = runtime.flaw and _multiplies_integers(trial.program)
+    is_flawed = is_flawed and not all(map(_is_beyond_doubt, exact, theirs))
+    notes = [f"{runtime.name} is wrong: {runtime.flaw}, so exact arithmetic decided."] * bool(
+        is_flawed
+    )
 
-def _explanation(trial: Trial, culprit: Culprit | None) -> str | None:
-    if culprit is None:
-        return "Each node agrees when it is computed apart, so fusing them makes the difference."
-    origin = Origin(culprit.operator, culprit.name)
-    kinds = {type(node.op) for node in trial.program.main.body.nodes if node.origin == origin}
-    if ops.Dequantize in kinds and ops.Quantize not in kinds and kinds & {ops.Conv, ops.Dot}:
-        return (
-            f"It applies quantized weights to floats, which {trial.runtime.name} may round to "
-            "8 bits on the way. A larger tolerance allows for that."
+    def judged(name: str, own: Any, other: Any) -> Comparison:
+        return compare(name, own, other, tolerance, MARGIN * noise[name] * (tolerance is None))
+
+    outputs = tuple(map(judged, names, ours, exact if is_flawed else theirs))
+    if not all(output.ok for output in outputs):
+        cause = "fusing them makes the difference" if tolerance is None else "small errors add up"
+        notes.append(f"Each node agrees when it is computed apart, so {cause}.")
+    elif not (report or is_flawed):
+        notes.append(
+            "Each node agrees on the same inputs, and rounding explains the outputs' errors."
         )
-    return None
+    return Report(runtime.name, outputs, note=" ".join(notes) or None)
 
 
-def _compared(
-    trial: Trial, program: Program, theirs: Sequence[Any], tolerance: float | None
-) -> Iterator[Comparison]:
-    if len(theirs) != len(program.outputs) or any(value is UNAVAILABLE for value in theirs):
-        raise FrontendError(f"{program.source}: {trial.runtime.name} cannot give those outputs")
-    ours = api.compile(program, target=trial.target)(*trial.inputs.values())
-    for spec, *pair in zip(program.outputs, ours, theirs, strict=True):
-        yield compare(spec.name, pair[0], pair[1], tolerance)
+def _multiplies_integers(program: Program) -> bool:
+    products = (x for x in program.main.body.walk() if isinstance(x.op, ops.Conv | ops.Dot))
+    return any(types.is_integer(node.outputs[0].dtype) for node in products)
 
 
-def _first_difference(trial: Trial, tolerance: float | None) -> Culprit | None:
-    """One more build returns every tensor. Bisecting would miss an error that later nodes mask."""
-    producers = trial.translation().producers
-    values = trial.runtime.run_once(trial.job(list(producers)))
-    theirs = {
-        name: value
-        for name, value in zip(producers, values, strict=True)
-        if value is not UNAVAILABLE
-    }
-    for tensor in _compared(trial, trial.read(list(theirs)), [*theirs.values()], tolerance):
-        if not tensor.ok:
-            origin = producers[tensor.name]
-            return Culprit(origin.operator, origin.name, tensor)
-    return None
+def _is_beyond_doubt(ours: Any, theirs: Any) -> bool:
+    """The tolerance of a short float would hide a fault of a few percent."""
+    is_short = isinstance(ours, np.ndarray) and ours.dtype.itemsize < 4
+    return compare("", ours, theirs, 1e-3 if is_short else None).ok

@@ -14,7 +14,7 @@ from ..readers import Source
 Run: TypeAlias = Callable[[], Sequence[Any]]
 """Gives the outputs as `Model` does, and `UNAVAILABLE` for a tensor that it cannot show."""
 
-UNAVAILABLE = object()
+UNAVAILABLE = ...  # which stays itself when it is pickled
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class Job:
     outputs: Sequence[str] | None
     threads: int | None = None
     """A count turns the runtime's optimizations on. `None` picks its reference kernels."""
+    is_fallback: bool = False
+    """Whether to take other kernels than those, which failed."""
+    is_exact: bool = False
+    """Whether to avoid the kernels that the runtime's `flaw` is about."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,9 @@ class Runtime:
     name: str
     package: str
     adapter: str
+    is_bit_exact: bool = False
+    """Whether its reference kernels define every rounding of integers."""
+    flaw: str | None = None
 
     def require(self) -> Any:
         try:
@@ -66,7 +73,12 @@ class Runtime:
 
 
 RUNTIMES = {
-    "onnx": Runtime("ONNX Runtime", "onnxruntime", ".on_onnxruntime"),
+    "onnx": Runtime(
+        "ONNX Runtime",
+        "onnxruntime",
+        ".on_onnxruntime",
+        flaw="its products of uint8 and int8 saturate on this CPU",
+    ),
     "stablehlo": Runtime("XLA", "jax", ".on_xla"),
-    "tflite": Runtime("LiteRT", "ai-edge-litert", ".on_litert"),
+    "tflite": Runtime("LiteRT", "ai-edge-litert", ".on_litert", is_bit_exact=True),
 }

@@ -12,15 +12,10 @@ from .native import UNAVAILABLE, Job, Run
 
 
 def prepare(job: Job) -> Run:
-    """The reference kernels are the standard, but they lack some operators."""
-    entry = Entry(job.source, job.entry)
-    if job.threads is not None:
-        return _runner(job, entry, OpResolverType.AUTO)
-    try:
-        outputs = _runner(job, entry, OpResolverType.BUILTIN_REF)()
-    except (RuntimeError, ValueError):
-        return _runner(job, entry, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
-    return lambda: outputs
+    kernels = OpResolverType.BUILTIN_REF if job.threads is None else OpResolverType.AUTO
+    if job.is_fallback:
+        kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    return _runner(job, Entry(job.source, job.entry), kernels)
 
 
 def _runner(job: Job, entry: Entry, kernels: OpResolverType) -> Run:

@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 
 from .native import Job, Run
+from .onnx_unsigned import make_weights_unsigned
 
 _FATAL = 4  # it would log what it also raises
 
@@ -43,6 +44,8 @@ def _serialized(job: Job) -> bytes:
     if job.outputs is None:
         return data
     model = onnx.ModelProto.FromString(data)
+    if job.is_exact:
+        make_weights_unsigned(model.graph)
     del model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(job.outputs))
     return model.SerializeToString()  # type: ignore[no-any-return]

@@ -13,7 +13,7 @@ from jaxlib.mlir.dialects import func, stablehlo
 
 from ..ir import Array
 from ..readers.stablehlo import mlir
-from ..readers.stablehlo.exports import open_module
+from ..readers.stablehlo.exports import as_bytecode
 from ..readers.stablehlo.interface import output_names, platform_index
 from ..readers.stablehlo.module import CONSTANTS, Function, Module
 from . import xla_quantized
@@ -21,8 +21,9 @@ from .native import UNAVAILABLE, Job, Run
 
 
 def prepare(job: Job) -> Run:
-    module, export = open_module(job.source)
-    copy = Module(mlir.parse(_bytecode(module)))  # a copy, since it is about to change
+    sent = job.source.parsed
+    code, export = sent if isinstance(sent, tuple) else as_bytecode(job.source)
+    copy = Module(mlir.parse(code))  # a copy, since it is about to change
     entry, given = copy.entry(job.entry), list(job.inputs.items())
     export = export if entry.name == "main" else None
     inputs: dict[Any, Array] = job.inputs
@@ -35,7 +36,7 @@ def prepare(job: Job) -> Run:
     if xla_quantized.is_quantized(handle):
         handle = xla_quantized.as_arithmetic(handle)
     code = _jax.mlir.refine_polymorphic_shapes(
-        _bytecode(handle),
+        mlir.as_bytes(handle),
         enable_shape_assertions=True,
         validate_static_shapes=True,
         enable_shardy=True,
@@ -54,10 +55,6 @@ def prepare(job: Job) -> Run:
             return [next(results) if is_shown else UNAVAILABLE for is_shown in shown]
 
     return run
-
-
-def _bytecode(module: ir.Module) -> bytes:
-    return bytes(module.operation.get_asm(binary=True, enable_debug_info=True))
 
 
 def _write_main(

@@ -12,6 +12,9 @@ import numpy as np
 from ..errors import printable
 from ..ir import Array, types
 
+_FEWEST_SAMPLES = 8
+MASKING = 1e4  # from here on, a number may stand for infinity
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -45,7 +48,7 @@ class Culprit:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """It is true if every output agrees."""
+    """It is true if every output agrees, and no node was found that differs."""
 
     runtime: str
     outputs: tuple[Comparison, ...]
@@ -55,7 +58,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return all(output.ok for output in self.outputs)
+        return all(output.ok for output in self.outputs) and self.first_difference is None
 
     def __bool__(self) -> bool:
         return self.ok
@@ -70,16 +73,19 @@ class Report:
         return "\n".join([*lines, self.note] if self.note else lines)
 
 
-def compare(name: str, ours: Any, theirs: Any, tolerance: float | None) -> Comparison:
+def compare(
+    name: str, ours: Any, theirs: Any, tolerance: float | None, slack: float = 0
+) -> Comparison:
+    """An element may be off by `slack`, on top of what `tolerance` allows a float."""
     if _form(ours) != _form(theirs):
         return Comparison(name, math.inf, f"it is {_form(ours)}, and not {_form(theirs)}")
     if isinstance(ours, list):
-        parts = [compare(name, *pair, tolerance) for pair in zip(ours, theirs, strict=True)]
+        parts = [compare(name, *pair, tolerance, slack) for pair in zip(ours, theirs, strict=True)]
         worst = max(parts, key=lambda part: (not part.ok, part.error), default=None)
         return worst or Comparison(name, 0.0, None)
     if ours is None:
         return Comparison(name, 0.0, None)
-    errors, is_wrong = _errors(np.asarray(ours), np.asarray(theirs), tolerance)
+    errors, is_wrong = _errors(np.asarray(ours), np.asarray(theirs), tolerance, slack)
     count = np.count_nonzero(is_wrong)
     problem = f"{count:,} of {is_wrong.size:,} elements differ" if count else None
     return Comparison(name, float(errors.max(initial=0)), problem)
@@ -91,17 +97,48 @@ def _form(value: Any) -> str:
     return f"{value.dtype.name}{list(value.shape)}"
 
 
-def _errors(ours: Array, theirs: Array, tolerance: float | None) -> tuple[Array, Array]:
+def _errors(
+    ours: Array, theirs: Array, tolerance: float | None, slack: float
+) -> tuple[Array, Array]:
     """Errors near zero are relative to a typical element, to allow for cancellation."""
-    dtype = ours.dtype
-    wide = np.complex128 if types.is_complex(dtype) else np.float64
-    a, b = ours.astype(wide).ravel(), theirs.astype(wide).ravel()
+    dtype, a, b = ours.dtype, _wide(ours), _wide(theirs)
     with np.errstate(invalid="ignore", over="ignore"):
         is_same = (a == b) | (np.isnan(a) & np.isnan(b))
         errors = np.where(is_same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
     if not (types.is_float(dtype) or types.is_complex(dtype)):
-        return errors, np.ravel(ours != theirs)
+        return errors, errors > slack if slack else np.ravel(ours != theirs)
     tolerance = math.sqrt(ml_dtypes.finfo(dtype).eps) if tolerance is None else tolerance
     sizes = np.nan_to_num(np.abs(b), posinf=0)
+    if not (is_wrong := errors > tolerance * sizes + slack).any():
+        return errors, is_wrong
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 0
-    return errors, errors > tolerance * sizes + tolerance * typical
+    return errors, errors > tolerance * sizes + tolerance * typical + slack
+
+
+def _wide(array: Array) -> Array:
+    return array.astype(np.complex128 if types.is_complex(array.dtype) else np.float64).ravel()
+
+
+def distance(a: Any, b: Any) -> float:
+    """The largest finite difference between two tensors."""
+    if _form(a) != _form(b) or not isinstance(a, np.ndarray):
+        return 0
+    with np.errstate(invalid="ignore"):
+        return float(np.nan_to_num(np.abs(_wide(a) - _wide(b)), posinf=0).max(initial=0))
+
+
+def gain(ours: Array, theirs: Array) -> float:
+    """By what fraction ours is larger, beyond doubt. Rounding errors do not follow the signal."""
+    a, b = _wide(ours), _wide(theirs)
+    is_usable = np.isfinite(a) & np.isfinite(b) & (np.abs(b) < MASKING)
+    a, b = a[is_usable], b[is_usable]
+    error, signal = a - b, a + b
+    if a.size < _FEWEST_SAMPLES or not error.any():
+        return 0
+    signal = (signal - signal.mean() * types.is_integer(ours.dtype)) / 2  # less the zero point
+    energy = np.vdot(signal, signal).real
+    if not energy:
+        return 0
+    slope = np.vdot(signal, error).real / energy
+    doubt = np.linalg.norm(error - slope * signal) / math.sqrt(energy)
+    return float(slope) if abs(slope) > 6 * doubt / math.sqrt(a.size) + doubt**2 else 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from .. import api, readers
@@ -22,6 +23,8 @@ class Trial:
         self._format, self._options = others.pop("format", None), api.read_options(**others)
         if self._options.carry or self._options.entries:
             raise FrontendError("one call is compared, so it takes one entry= and no carry=")
+        if self._options.float_io:
+            raise FrontendError("a native runtime takes the integers, so leave float_io= out")
         self.target = target
         self.program = self.read(self._options.outputs)
         self.runtime = RUNTIMES[self._format or self.source.format()]
@@ -33,13 +36,25 @@ class Trial:
     def read(self, outputs: Sequence[str] | None) -> Program:
         return readers.read(self.source, replace(self._options, outputs=outputs), self._format)
 
+    @cached_property
     def translation(self) -> Translation:
-        return readers.translate(self.source, self._options, self._format)
+        return readers.translate(self.source, self._for_these_inputs, self._format)
+
+    def read_for_inputs(self, outputs: Sequence[str]) -> Program:
+        """With every size fixed that the inputs decide."""
+        options = replace(self._for_these_inputs, outputs=outputs)
+        return readers.read(self.source, options, self._format)
+
+    @property
+    def _for_these_inputs(self) -> readers.Options:
+        plain = (spec.name for spec in self.program.inputs if spec.part_count == 1)
+        shapes = {name: self.inputs[name].shape for name in plain}
+        return replace(self._options, shapes={**self._options.shapes, **shapes})
 
     def job(self, outputs: Sequence[str] | None = None, threads: int | None = None) -> Job:
         outputs = self._options.outputs if outputs is None else outputs
         inputs = self.inputs
         if constants := self._options.constants:  # to a native runtime they are still inputs
             given = inputs | dict(constants)
-            inputs = {spec.name: given[spec.name] for spec, _ in self.translation().inputs}
+            inputs = {spec.name: given[spec.name] for spec, _ in self.translation.inputs}
         return Job(self.source, self._options.entry, inputs, outputs, threads)

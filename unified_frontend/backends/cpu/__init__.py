@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import tvm
 
 from ... import lowering, passes, plan, progress
 from ...codegen.kernel import Launch
-from ...ir import Array, Node, Program, ops
+from ...codegen.tensor_expressions import TensorExpressions
+from ...ir import Array, Program, ops
 from ..backend import Backend, Executable
 from . import kernels
 from .processor import Cpu
@@ -28,6 +28,7 @@ class CpuBackend(Backend):
         super().__init__(target, threaded=threaded)
         self.cpu = Cpu.of(target, threaded=threaded)
         self._tuned = kernels.TunedKernels(self.cpu)
+        self._tensor_expressions = TensorExpressions(with_routines=True)
 
     @staticmethod
     def serves(target: Any) -> bool:
@@ -69,15 +70,9 @@ class CpuBackend(Backend):
 
     def compile(self, program: Program, parts: int = 1) -> Executable:
         """Kernels are joined into stages, which only this back end's `build` takes."""
-        staged = functools.partial(plan.plan_stages, has_routine=_has_routine)
         program, weights = self.prepare(program), list[Array]()
         progress.step("Writing kernels and packing weights")
-        module = lowering.lower(program, staged, self, weights)
+        module = lowering.lower(program, plan.plan_stages, self, weights)
         progress.step("Optimizing the kernels")
         library, *others = build(module, self.target, parts)
         return Executable(library, False, self.threaded, weights, others)
-
-
-def _has_routine(node: Node) -> bool:
-    """Whether its kernel can be called as a plain function, as a tensor expression cannot."""
-    return isinstance(node.op, ops.Fused) or node.op.is_sequential

@@ -17,7 +17,6 @@ _FEWEST_IN_PART = 4
 
 def build(module: Any, target: Any, parts: int = 1) -> list[Any]:
     """The executable, and up to `parts - 1` modules of routines, which threads build beside it."""
-    compilation_pipeline.register_tir_pipeline(_PIPELINE, _tir_pipeline)  # TVM takes only a name
     routines = [name for name, function in module.functions.items() if ROUTINE in function.attrs]
     routines.sort(key=lambda name: name.name_hint)
     parts = min(parts, len(routines) // _FEWEST_IN_PART)
@@ -28,9 +27,13 @@ def build(module: Any, target: Any, parts: int = 1) -> list[Any]:
         for name in names:
             del module[name]
     with ThreadPoolExecutor(len(others) or 1) as threads:
-        built = threads.map(lambda part: tirx.build(part, target, _PIPELINE), others)
+        built = threads.map(lambda part: build_routines(part, target), others)
         pipelines = {"relax_pipeline": _relax_pipeline(), "tir_pipeline": _PIPELINE}
         return [relax.build(module, target, **pipelines), *built]
+
+
+def build_routines(module: Any, target: Any) -> Any:
+    return tirx.build(module, target, _PIPELINE)
 
 
 def _relax_pipeline() -> Any:
@@ -79,3 +82,6 @@ def _tir_pipeline() -> tuple[Any, Any, Any]:
         return lowered
 
     return (tvm.transform.module_pass(lower, opt_level=0, name=_PIPELINE), *finalizers)
+
+
+compilation_pipeline.register_tir_pipeline(_PIPELINE, _tir_pipeline)  # TVM takes only a name

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ...errors import ensure
 from ...ir import DType, Value, dims, ops
+from ...ir.signature import Scaling
 from ..rules import Rules
 
 Ints: TypeAlias = Sequence[int]
@@ -22,6 +23,7 @@ class Declared:
 
     dtype: DType
     shape: tuple[int | str | None, ...]
+    scaling: Scaling | None = field(default=None, compare=False)
 
     @property
     def static_shape(self) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from ..translation import Translation
 from . import boundary, file, operators  # noqa: F401  (importing `operators` fills the table)
 from .forks import Forks
 from .reads import always_read, names_of
+from .scales import add_scales
 from .scope import Scope, local_functions_of, opsets_of
 from .tensors import Storage, text
 
@@ -39,3 +40,4 @@ def translate(source: Source, translation: Translation) -> None:
     ensure(wanted, "it has no outputs")
     for name, item in zip(wanted, scope.run(graph.node, wanted), strict=True):
         boundary.add_output(translation, name, item)
+    add_scales(translation, graph, scope.items)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 from ...errors import FrontendError
+from ...ir import Value
 from ..source import Source
 from ..translation import Translation
 from . import operators  # noqa: F401 (it fills the table)
 from .exports import open_module
-from .interface import declare_inputs, output_names
+from .interface import declare_inputs, declare_outputs, named_trees, output_names
 from .interpreter import Interpreter
 from .module import Module
 
@@ -17,18 +20,26 @@ def translate(source: Source, translation: Translation) -> None:
     module, options = Module(handle), translation.options
     entry = module.entry(options.entry)
     translation.entry_points = module.public or [*module.functions]
-    arguments = declare_inputs(entry, export if entry.name == "main" else None, translation)
+    export = export if entry.name == "main" else None
+    arguments = declare_inputs(entry, export, translation)
     interpreter = Interpreter(module, translation)
     results = interpreter.run_entry(entry, arguments)
     if options.outputs is None:
-        for name, value in zip(output_names(entry), results, strict=True):
-            translation.output(name, value)
-        return
-    tensors = {spec.name: value for spec, (value,) in translation.inputs} | interpreter.tensors
-    tensors |= zip(output_names(entry), results, strict=True)
-    for name in options.outputs:
+        declare_outputs(entry, results, translation)
+    else:
+        tensors = {spec.name: value for spec, (value,) in translation.inputs} | interpreter.tensors
+        _cut(
+            translation,
+            options.outputs,
+            tensors | dict(zip(output_names(entry), results, strict=True)),
+        )
+    translation.trees = named_trees(export, translation) if export else None
+
+
+def _cut(translation: Translation, names: Sequence[str], tensors: Mapping[str, Value]) -> None:
+    for name in names:
         if name not in tensors:
             raise FrontendError(f"outputs= names {name!r}, which is no tensor of the model")
         translation.output(name, tensors[name])
-    if len(translation.outputs) == len(options.outputs):
+    if len(translation.outputs) == len(names):
         translation.refusals.clear()  # nothing that was asked for depends on them

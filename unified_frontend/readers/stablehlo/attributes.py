@@ -13,6 +13,7 @@ from jaxlib.mlir.dialects import chlo, stablehlo
 
 from ...errors import UnsupportedError, ensure
 from ...ir import Array, DType, dims, types
+from ...ir.signature import Scaling
 from ...library.stablehlo import Declared, DotAlgorithm
 from .quantized_types import Quantization
 
@@ -43,7 +44,9 @@ def declared_type(type: ir.Type) -> Declared:
     dtype = quantization.stored if quantization else ranked and DTYPES.get(str(type.element_type))
     if not isinstance(dtype, np.dtype):
         raise UnsupportedError(f"the type {type}")
-    return Declared(dtype, tuple(None if size < 0 else size for size in type.shape))
+    q = quantization
+    scaling = Scaling(q.scales, q.zero_points, q.axis or 0) if q else None
+    return Declared(dtype, tuple(None if size < 0 else size for size in type.shape), scaling)
 
 
 def quantization_of(type: ir.Type) -> Quantization | None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from jaxlib.mlir import ir
 
-from ...errors import FrontendError, UnsupportedError, ensure
+from ...errors import FrontendError, ModelError, UnsupportedError, ensure
+from ...ir.trees import Tree, Trees
 from ...library.stablehlo import Declared
 from ..flatbuffer import Field, Table
 from ..source import Source, is_jax_export
@@ -25,6 +26,8 @@ class Export:
     platforms: Sequence[str] = ()
     constants: Sequence[Any] = ()
     """The arrays that the function closes over, where the module takes them before the rest."""
+    trees: Trees | None = None
+    """Their leaves have no names yet."""
 
 
 def open_module(source: Source) -> tuple[ir.Module, Export | None]:
@@ -37,11 +40,23 @@ def open_module(source: Source) -> tuple[ir.Module, Export | None]:
     if isinstance(model, ir.Module):
         return model, None
     if hasattr(model, "mlir_module_serialized"):
-        export = Export(_described(model.in_avals), model.module_kept_var_idx, model.platforms)
+        export = Export(
+            _described(model.in_avals),
+            model.module_kept_var_idx,
+            model.platforms,
+            trees=_trees(model),
+        )
         return mlir.parse(model.mlir_module_serialized), export
     if hasattr(model, "compiler_ir"):
-        return model.compiler_ir("stablehlo"), _lowered_export(model._lowering)
+        return model.compiler_ir("stablehlo"), replace(
+            _lowered_export(model._lowering), trees=_trees(model)
+        )
     raise FrontendError(f"a {type(model).__name__} is not an MLIR module, Exported or Lowered")
+
+
+def as_bytecode(source: Source) -> tuple[bytes, Export | None]:
+    module, export = open_module(source)
+    return mlir.as_bytes(module), export
 
 
 def _lowered_export(lowering: Any) -> Export:
@@ -50,6 +65,29 @@ def _lowered_export(lowering: Any) -> Export:
     count = len(constants)
     kept = [i - count for i in sorted(record["kept_var_idx"]) if i >= count]
     return Export(_described(record["all_args_info"].in_avals[count:]), kept, constants=constants)
+
+
+def _trees(model: Any) -> Trees:
+    def tree(definition: Any) -> Tree:
+        if (node := definition.node_data()) is None:
+            return Tree("leaf")
+        kind, keys = _KINDS.get(node[0], "custom"), node[1] if node[0] is dict else ()
+        labels = tuple(key if isinstance(key, int) else str(key) for key in keys)
+        return Tree(kind, tuple(map(tree, definition.children())), labels)
+
+    return Trees(tree(model.in_tree), tree(model.out_tree))
+
+
+def _stored_tree(table: Table | None, depth: int = 0) -> Tree:
+    kinds = ["leaf", *_KINDS.values(), "custom"]
+    if table is None or table["kind"] >= len(kinds) or depth > _DEEPEST:
+        raise ModelError("it is a damaged JAX export: a tree of its arrays is invalid")
+    children = tuple(_stored_tree(x, depth + 1) for x in table.children("children", "Tree"))
+    return Tree(kinds[table["kind"]], children, tuple(table.strings("keys")))
+
+
+_KINDS = {type(None): "none", tuple: "tuple", list: "list", dict: "dict"}
+_DEEPEST = 100
 
 
 def _described(avals: Sequence[Any]) -> list[Declared]:
@@ -74,13 +112,16 @@ def _argument(dtype: str, sizes: Sequence[str]) -> Declared:
 # What `Exported.serialize()` writes: the fields that matter here, and the element types in order.
 _SCHEMA = {
     "Exported": {
+        "in_tree": Field(2),
         "in_avals": Field(3),
+        "out_tree": Field(4),
         "platforms": Field(9),
         "module": Field(13, np.dtype("uint8"), is_vector=True),
         "kept": Field(15, np.dtype("uint16"), is_vector=True),
         "unique_avals": Field(19),
         "in_aval_indices": Field(22, np.dtype("uint32"), is_vector=True),
     },
+    "Tree": {"kind": Field(0, np.dtype("uint8"), 0), "children": Field(1), "keys": Field(2)},
     "Aval": {"shape": Field(1), "dtype": Field(2, np.dtype("uint8"), 0)},
 }
 _DTYPES = (
@@ -102,4 +143,5 @@ def _unpack(data: memoryview) -> tuple[bytes, Export]:
     if any(aval["dtype"] >= len(_DTYPES) for aval in avals):
         raise UnsupportedError("it is a JAX export with an element type that is not known here")
     arguments = [_argument(_DTYPES[aval["dtype"]], aval.strings("shape")) for aval in avals]
-    return module, Export(arguments, root["kept"].tolist(), root.strings("platforms"))
+    trees = Trees(*(_stored_tree(root.child(name, "Tree")) for name in ("in_tree", "out_tree")))
+    return module, Export(arguments, root["kept"].tolist(), root.strings("platforms"), trees=trees)

@@ -12,8 +12,9 @@ from jaxlib.mlir import ir
 
 from ...errors import ensure, located
 from ...ir import TensorType, Value, ops
+from ...ir.trees import Tree, Trees
 from ...library.stablehlo import Declared
-from ..translation import Translation
+from ..translation import UNKNOWN, Translation
 from .attributes import declared_type, leaves
 from .exports import Export
 from .module import Function, Operation
@@ -40,7 +41,7 @@ def declare_inputs(entry: Function, export: Export | None, translation: Translat
     names = _distinct(name or f"arg{i}" for i, (name, _) in enumerate(arguments))
     values = []
     for name, (_, type) in zip(names, arguments, strict=True):
-        value = translation.input(name, type.dtype, type.shape)
+        value = translation.input(name, type.dtype, type.shape, type.scaling)
         with located(f"the input {name!r}"):
             values.append(type.settle(value))
     return [*leading, *(values[i] for i in kept)]
@@ -76,6 +77,30 @@ def output_names(entry: Function) -> list[str]:
         for _ in leaves(result.type)
     )
     return _distinct(name or f"result{i}" for i, name in enumerate(given))
+
+
+def declare_outputs(entry: Function, results: Sequence[Value], translation: Translation) -> None:
+    types = (type for result in entry.body.returned for type in leaves(result.type))
+    for name, value, type in zip(output_names(entry), results, types, strict=True):
+        if value is not UNKNOWN:
+            translation.output(name, value, declared_type(type).scaling)
+
+
+def named_trees(export: Export, translation: Translation) -> Trees | None:
+    """The export's trees, with the names of the inputs and outputs at their leaves."""
+    if export.trees is None or translation.refusals:
+        return None
+    inputs, outputs = (
+        [spec.name for spec, _ in x] for x in (translation.inputs, translation.outputs)
+    )
+    arguments, result = export.trees
+    is_whole = translation.options.outputs is None and len(result.leaves()) == len(outputs)
+    fits = [x.kind for x in arguments.children] == ["tuple", "dict"] and len(
+        arguments.leaves()
+    ) == len(inputs)
+    ensure(fits, "the tree of the export is not that of its module")
+    flat = Tree("tuple", tuple(Tree("leaf") for _ in outputs))
+    return Trees(arguments.named(iter(inputs)), (result if is_whole else flat).named(iter(outputs)))
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

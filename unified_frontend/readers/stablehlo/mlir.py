@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 import re
-import shutil
 import subprocess
-import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import stablehlo
 
+from ... import processes
 from ...errors import FrontendError, ModelError, UnsupportedError, printable
 from . import bytecode
 
@@ -51,12 +47,8 @@ def parse_untrusted(data: bytes) -> ir.Module:
 
 
 def _rewritten(data: bytes) -> bytes:
-    environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
-        "OPENBLAS_NUM_THREADS": "1",
-    }
-    command = [_python(), "-P", bytecode.__file__]
-    child = subprocess.run(command, input=data, capture_output=True, env=environment)
+    command = [*processes.python("MLIR is parsed"), bytecode.__file__]
+    child = subprocess.run(command, input=data, capture_output=True, env=processes.environment())
     _, has_started, output = child.stdout.partition(bytecode.STARTED)
     if not has_started:
         last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
@@ -70,16 +62,6 @@ def _rewritten(data: bytes) -> bytes:
     raise ModelError(_explained(_INVALID, reason.decode() or "it is truncated or damaged"))
 
 
-def _python() -> str:
-    """In a program that embeds Python, `sys.executable` is that program."""
-    own, name = Path(sys.executable or ""), f"python{sysconfig.get_python_version()}"
-    beside = [Path(prefix, "bin", name) for prefix in (sys.exec_prefix, sys.base_exec_prefix)]
-    for path in [own] * own.name.lower().startswith("python") + beside:
-        if shutil.which(path):
-            return str(path)
-    raise FrontendError("MLIR is parsed by a second Python: set sys.executable to one")
-
-
 def _refuse_if_newer(data: bytes) -> None:
     header, ours = _PRODUCER.match(data), stablehlo.get_current_version()
     if header and [*map(int, header.groups())] > [*map(int, ours.split("."))]:
@@ -90,8 +72,12 @@ def _refuse_if_newer(data: bytes) -> None:
         )
 
 
+def as_bytes(module: ir.Module) -> bytes:
+    return bytes(module.operation.get_asm(binary=True, enable_debug_info=True))
+
+
 def copied(module: ir.Module) -> ir.Module:
-    return parse(module.operation.get_asm(binary=True, enable_debug_info=True))
+    return parse(as_bytes(module))
 
 
 def transformed(module: ir.Module, *passes: str) -> ir.Module:

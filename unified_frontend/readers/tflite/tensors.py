@@ -9,6 +9,7 @@ import numpy as np
 
 from ...errors import ensure
 from ...ir import Array, DType, TensorType, types
+from ...ir.signature import Scaling
 from ..flatbuffer import Table
 from . import schema, sparsity
 
@@ -89,6 +90,11 @@ class Tensor:
     @property
     def zero_point(self) -> int:
         return int(self.zero_points[0]) if self.zero_points.size else 0
+
+    @property
+    def scaling(self) -> Scaling | None:
+        has_scales = self.is_quantized and self.blocks is None
+        return Scaling(self.scales, self.zero_points, self.axis) if has_scales else None
 
     def along_axis(self, numbers: Array, rank: int) -> Array:
         """Scales or zero points, ready to broadcast."""

@@ -1,0 +1,239 @@
+"""Each library is built with a C compiler alone, run, and compared with an independent answer."""
+
+import shutil
+import subprocess
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import unified_frontend as uf
+from tests.models import NETWORKS, X, accumulator, onnx_network, onnx_text
+from tests.support import assert_same
+from unified_frontend.testing import TFLiteBuilder
+
+STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
+
+
+def run(folder, *command):
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def example(folder, inputs, like, *sizes, compiler=("cc",), runner=()):
+    """The outputs of `example.c`, in the types and shapes of `like`."""
+    run(folder, *compiler, *STRICT, "-std=c99", "example.c", "model.a", "-lm", "-lpthread")
+    for i, x in enumerate(inputs):
+        x.tofile(folder / f"in{i}")
+    files = [f"in{i}" for i in range(len(inputs))] + [f"out{i}" for i in range(len(like))]
+    run(folder, *runner, "./a.out", *files, *sizes)
+    return [np.fromfile(folder / f"out{i}", y.dtype).reshape(y.shape) for i, y in enumerate(like)]
+
+
+def program(folder, text, *libraries):
+    (folder / "main.c").write_text("#include <stdio.h>\n#include <stdlib.h>\n" + text)
+    run(folder, "cc", "main.c", *(libraries or ["model.a"]), "-lm", "-lpthread")
+    return run(folder, "./a.out").split()
+
+
+def convolutions(batch="1"):
+    """Its kernels run in parallel, and take scratch memory that is too large for the stack."""
+    model = onnx_text(f"""g (float[{batch}, 32, 24, 24] x) => (float[{batch}, 32, 24, 24] y) {{
+        a = Conv<pads=[1, 1, 1, 1]>(x, w)
+        b = Relu(a)
+        y = Conv<pads=[1, 1, 1, 1]>(b, w)
+    }}""")
+    random = np.random.default_rng(0)
+    weights = random.normal(0, 0.05, (32, 32, 3, 3)).astype("float32")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    x = random.normal(size=(1 if batch == "1" else 3, 32, 24, 24)).astype("float32")
+    return model, x, onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+
+
+@pytest.mark.parametrize("format", NETWORKS)
+def test_each_format_gives_the_bits_of_compile(format, tmp_path):
+    uf.export(NETWORKS[format](), tmp_path)
+    expected = uf.compile(NETWORKS[format](), threads=1)(X)
+    outputs = example(tmp_path, [X], expected)
+    assert_same(outputs, expected, rtol=0, atol=0)
+    assert_same(outputs, onnxruntime.InferenceSession(onnx_network()).run(None, {"x": X}))
+
+
+@pytest.mark.parametrize(("batch", "threads"), [("1", 1), ("1", 3), ("n", 2)])
+def test_it_stays_in_its_workspace(batch, threads, tmp_path):
+    model, x, expected = convolutions(batch)
+    uf.export(model, tmp_path, threads=threads, target="x86-64-v2")
+    runner = ["valgrind", "-q", "--error-exitcode=1"] if shutil.which("valgrind") else []
+    assert_same(example(tmp_path, [x], expected, runner=runner), expected, atol=1e-4)
+
+
+def test_two_models_in_one_program_from_two_threads_without_allocating(tmp_path):
+    model, x, (expected,) = convolutions()
+    uf.export(model, tmp_path, name="first", threads=2)
+    uf.export(model, tmp_path, name="second")
+    x.tofile(tmp_path / "x")
+    text = """
+    #include <pthread.h>
+    #include "first.h"
+    #include "second.h"
+    int posix_memalign(void **memory, size_t alignment, size_t size) { abort(); }
+    float x[FIRST_IN_X_COUNT], y[4][FIRST_OUT_Y_COUNT];
+    char room[2][FIRST_WORKSPACE_BYTES + SECOND_WORKSPACE_BYTES + 1];
+    void *work(void *number) {
+      long n = (long)number;
+      for (int i = 0; i < 30; ++i)
+        if (first_run(room[n] + 1, x, y[n]) || second_run(room[n], x, y[n + 2])) abort();
+      return 0;
+    }
+    int main(void) {
+      pthread_t other;
+      fread(x, 1, sizeof x, fopen("x", "rb"));
+      pthread_create(&other, 0, work, (void *)1), work(0), pthread_join(other, 0);
+      fwrite(y, 1, sizeof y, fopen("y", "wb"));
+    }"""
+    program(tmp_path, text, "first.a", "second.a")
+    results = np.fromfile(tmp_path / "y", "float32").reshape(4, *expected.shape)
+    assert_same(results, [expected] * 4, atol=1e-4)
+
+
+def test_open_sizes_loops_and_outputs_that_repeat(tmp_path):
+    def function(x):
+        y = jax.lax.fori_loop(0, 3, lambda i, x: jnp.sin(x) + x.argmax(), x)
+        return y, y, x, jnp.concatenate([x, y])[::2].astype(jnp.bfloat16), x > 0, jnp.ones(2)
+
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, columns"), "float32")
+    uf.export(jax.export.export(jax.jit(function))(shape), tmp_path)
+    expected = [*map(np.asarray, function(X))]
+    assert_same(example(tmp_path, [X], expected, str(len(X))), expected)
+
+
+def test_state_is_the_callers(tmp_path):
+    uf.export(accumulator(), tmp_path)
+    model = uf.compile(accumulator())
+    x = np.ones(model.inputs[0].shape, "float32")
+    expected = [model(x)[0].flat[0] for _ in range(2)]
+    text = """
+    #include "model.h"
+    int main(void) {
+      char room[MODEL_WORKSPACE_BYTES];
+      float x[64], y[64];
+      model_state a, b;
+      for (int i = 0; i < 64; ++i) x[i] = 1;
+      model_reset(&a), model_reset(&b);
+      model_run(room, &a, x, y), printf("%f ", *y);
+      model_run(room, &b, x, y), printf("%f ", *y);
+      model_run(room, &a, x, y), printf("%f ", *y);
+    }"""
+    first, second = expected
+    assert second == first + 1 and [*map(float, program(tmp_path, text))] == [first, first, second]
+
+
+def test_entry_points_share_what_they_carry(tmp_path):
+    text = """
+    func.func @add(%s: tensor<2xi32> {jax.arg_info = "s"}, %x: tensor<2xi32>)
+        -> (tensor<2xi32> {jax.result_info = "t"}, tensor<2xi32>) {
+      %0 = stablehlo.add %s, %x : tensor<2xi32>
+      return %0, %s : tensor<2xi32>, tensor<2xi32>
+    }
+    func.func @flip(%s: tensor<2xi32> {jax.arg_info = "s"})
+        -> (tensor<2xi32> {jax.result_info = "t"}) {
+      %0 = stablehlo.reverse %s, dims = [0] : tensor<2xi32>
+      return %0 : tensor<2xi32>
+    }"""
+    uf.export(text, tmp_path, entry=["add", "flip"], carry={"s": "t"})
+    main = """
+    #include "model.h"
+    int main(void) {
+      char room[MODEL_ADD_WORKSPACE_BYTES + MODEL_FLIP_WORKSPACE_BYTES];
+      int32_t x[] = {1, 2}, old[2];
+      model_state state;
+      model_reset(&state);
+      model_run_add(room, &state, x, old), model_run_flip(room, &state);
+      model_run_add(room, &state, x, old);
+      printf("%d %d %d %d", old[0], old[1], state.state_s[0], state.state_s[1]);
+    }"""
+    assert program(tmp_path, main) == ["2", "1", "3", "3"]
+
+
+def test_a_failed_check_is_a_status_with_a_message(tmp_path):
+    model = onnx_text("g (float[n] x, int64[1] i) => (float[1] y) { [pick] y = Gather(x, i) }")
+    uf.export(model, tmp_path)
+    text = """
+    #include "model.h"
+    int main(void) {
+      float x[] = {5, 6}, y;
+      int64_t inside = 1, outside = 2;
+      void *room = malloc(model_workspace_bytes(2));
+      printf("%d ", model_run(room, 2, x, &outside, &y) == MODEL_BAD_INPUT), puts(model_error());
+      printf("%d ", model_run(room, -1, x, &inside, &y) == MODEL_BAD_INPUT);
+      printf("%d ", model_run(room, 2, x, &inside, &y)), printf("%g", y);
+    }"""
+    words = program(tmp_path, text)
+    assert words[0] == "1" and "'pick':" in words and words[-3:] == ["1", "0", "6"]
+
+
+def test_scales_are_in_the_header_and_names_stay_text(tmp_path):
+    model, name = TFLiteBuilder(), 'int */ "\n#error ??/\\'
+    x = model.input([2], "int8", scale=0.5, zero_point=-3, name=name)
+    other = model.input([2], "int8", scale=0.5, zero_point=-3, name=name.upper())
+    model.output(
+        model.operator("MAXIMUM", [x, other], model.tensor([2], "int8", scale=0.5, zero_point=-3))
+    )
+    uf.export(model.build(), tmp_path)
+    a, b = np.array([1, 5], "int8"), np.array([2, -7], "int8")
+    assert_same(example(tmp_path, [a, b], [a]), [np.maximum(a, b)])
+    text = """
+    #include "model.h"
+    int main(void) {
+      printf("%g", MODEL_IN_INT_ERROR_SCALE * (7-MODEL_IN_INT_ERROR_ZERO_POINT));
+    }"""
+    assert program(tmp_path, text) == ["5"]
+
+
+@pytest.mark.parametrize(
+    ("signature", "options", "message"),
+    [
+        (
+            "(float[4] x) => (int64[1, n] y) { [found] y = NonZero(x) }",
+            {},
+            "'found': a size depends on the data",
+        ),
+        ("(float[4] x) => (seq(float[4]) y) { y = SequenceConstruct(x) }", {}, "plain tensors"),
+        (
+            "(float[n] x) => (float[m] y) { y = Concat<axis=0>(x, x) }",
+            {"carry": {"x": "y"}},
+            "open size",
+        ),
+        ("(float[4] x) => (float[4] y) { y = Abs(x) }", {"name": "../a"}, "C identifier"),
+        ("(float[4] x) => (float[4] y) { y = Abs(x) }", {"target": "cuda"}, "for a CPU"),
+    ],
+)
+def test_refusals(signature, options, message, tmp_path):
+    with pytest.raises(uf.FrontendError, match=message):
+        uf.export(onnx_text(f"g {signature}"), tmp_path, **options)
+    assert not [*tmp_path.iterdir()]
+
+
+@pytest.mark.skipif(
+    not shutil.which("qemu-aarch64"), reason="it needs qemu-user and a cross compiler"
+)
+def test_arm(tmp_path):
+    model, x, expected = convolutions()
+    uf.export(model, tmp_path, target="raspberry-pi-5", threads=2)
+    compiler, runner = ["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64", "-cpu", "cortex-a76"]
+    assert_same(
+        example(tmp_path, [x], expected, compiler=compiler, runner=runner), expected, atol=1e-4
+    )
+
+
+def test_the_command(command, tmp_path):
+    assert "keywords.a" in command("export m -o out --name keywords")
+    assert {x.name for x in (tmp_path / "out").iterdir()} == {
+        "keywords.h",
+        "keywords.a",
+        "example.c",
+    }

@@ -1,0 +1,112 @@
+"""A native runtime in a process of its own, since it may abort on a model."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from typing import Any, Self
+
+from .. import processes
+from ..errors import FrontendError, printable
+from ..readers import Source
+from .native import Job, Runtime
+
+
+class NativeProcess(contextlib.ExitStack):
+    """It works on a job while this process builds. Leaving its `with` ends it."""
+
+    def __init__(self, runtime: Runtime, source: Source) -> None:
+        super().__init__()
+        self._runtime, self._source = runtime, source
+        self.is_fallback = False
+        """Whether the runtime's reference kernels have failed on the model."""
+
+    def __enter__(self) -> Self:
+        self._start()
+        return self
+
+    def _start(self) -> None:
+        self._errors = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        python = processes.python(f"{self._runtime.name} is run")
+        child = subprocess.Popen(
+            [*python, "-c", f"from {__name__} import serve; serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            env=processes.environment(),
+            bufsize=0,
+        )
+        self._child: Any = self.enter_context(child)
+        self.callback(child.kill)
+        self._send((self._runtime, *_picklable(self._source)))
+
+    def submit(self, job: Job) -> None:
+        self._job = job
+        self._send(vars(job) | {"source": None, "is_fallback": self.is_fallback})
+
+    def _send(self, message: object) -> None:
+        with (
+            contextlib.suppress(BrokenPipeError),
+            open(self._child.stdin.fileno(), "wb", closefd=False) as pipe,
+        ):
+            pickle.dump(message, pipe)
+
+    def result(self) -> Sequence[Any]:
+        """Of the last job."""
+        try:
+            with open(self._child.stdout.fileno(), "rb", closefd=False) as pipe:
+                answer: Sequence[Any] | FrontendError = pickle.load(pipe)
+        except (EOFError, pickle.UnpicklingError):
+            self._errors.seek(0)
+            last = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            answer = FrontendError(
+                printable(f"{self._source.name}: {self._runtime.name} crashed on it: {last[:200]}")
+            )
+        if not isinstance(answer, FrontendError):
+            return answer
+        if self.is_fallback or not self._runtime.is_bit_exact:
+            raise answer
+        self.is_fallback = True
+        self._start()
+        self.submit(self._job)
+        return self.result()
+
+
+def _picklable(source: Source) -> tuple[Any, ...]:
+    """The arguments of a `Source`. A file is opened again."""
+    if source.parsed is None:
+        return (
+            source.name,
+            None if source.file and source.file.is_mapped else bytes(source.data),
+            None,
+            source.path,
+        )
+    if source.format() == "onnx":
+        return source.name, b"", source.parsed, None
+    if source.format() == "tflite":
+        return source.name, bytes(source.parsed._tab.Bytes), None, None
+    from ..readers.stablehlo.exports import as_bytecode
+
+    return source.name, b"", as_bytecode(source), None
+
+
+def serve() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # for what the runtime prints
+    runtime, name, data, parsed, path = pickle.load(sys.stdin.buffer)
+    source = Source.of(path) if data is None else Source(name, memoryview(data), parsed, path)
+    with contextlib.suppress(FrontendError):  # each job reports it
+        runtime.require()
+    while True:  # until the parent ends it
+        job = Job(**pickle.load(sys.stdin.buffer) | {"source": source})
+        try:
+            answer = runtime.run_once(job)
+        except FrontendError as error:
+            answer = error
+        pickle.dump(answer, answers)
+        answers.flush()
