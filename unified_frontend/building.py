@@ -105,6 +105,13 @@ class Build:
         with located(program.source):
             return backend.with_own_state(program).map(passes.seed_from_caller), backend
 
+    def kernel_by_kernel(self, program: Program) -> tuple[Library, Any]:
+        """A library without stages, whose virtual machine calls each kernel; and its Relax."""
+        program, backend = self.prepared(program)
+        with located(program.source), _without_collection():
+            module = backend.lower(program)
+            return unlinked(program, backend.build(module), backend.target), module
+
     def library(self, program: Program) -> Library:
         """It is linked at once if there is a C compiler, which lets all cores write its code."""
         from .runtime import platforms

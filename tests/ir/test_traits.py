@@ -5,7 +5,7 @@ import pytest
 from unified_frontend.codegen.formulas import has_formula
 from unified_frontend.codegen.sequential import has_sequential_kernel
 from unified_frontend.codegen.tensor_expressions import has_tensor_expression
-from unified_frontend.ir import Composite, Op, ops
+from unified_frontend.ir import Algorithm, Composite, Op, ops
 from unified_frontend.ir.ops.movement import Movement
 from unified_frontend.ir.ops.pointwise import Pointwise
 from unified_frontend.ir.ops.quantization import PointwiseComposite
@@ -15,7 +15,7 @@ def subclasses(kind):
     return {each for child in kind.__subclasses__() for each in (child, *subclasses(child))}
 
 
-ABSTRACT = {Composite, Movement, Pointwise, PointwiseComposite}
+ABSTRACT = {Algorithm, Composite, Movement, Pointwise, PointwiseComposite}
 OPERATORS = sorted(subclasses(Op) - ABSTRACT, key=lambda op: op.__name__)
 PLANNED = {
     ops.Case,

@@ -3,7 +3,7 @@
 from . import dims, ops
 from .builder import Builder
 from .dims import Dim, Shape, Symbolic
-from .graph import Composite, Node, Op, Operand, Origin, Region, Value
+from .graph import Algorithm, Composite, Node, Op, Operand, Origin, Region, Value
 from .ops import Fn, contents, literal, uniform
 from .program import MAIN, Graph, Program, State
 from .signature import Spec

@@ -158,12 +158,26 @@ def _symbols_in(items: tuple[Any, ...]) -> frozenset[Symbolic]:
 class Composite(Op):
     """An operator that is defined by its decomposition. A back end may keep it whole."""
 
-    def decompose(self, *inputs: Any, **_: Any) -> Value:
+    def decompose(self, *inputs: Any, **_: Any) -> Value | Sequence[Value]:
         raise NotImplementedError
 
-    def infer(self, *types: Any, **_: Any) -> TensorType:
+    def infer(self, *types: Any, **_: Any) -> TensorType | Sequence[TensorType]:
         """Most composites keep the type of their first operand."""
         return types[0]  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Algorithm(Composite):
+    """A composite of many steps, such as a factorization, which nothing fuses with or folds."""
+
+    is_foldable = False
+
+    def on(self, *inputs: Value) -> Sequence[Value]:
+        """Its results. It stays whole only on floats of 32 or 64 bits."""
+        if inputs[0].dtype.name in ("float32", "float64"):
+            return self.emit(*inputs)
+        results = self.decompose(*inputs)
+        return [results] if isinstance(results, Value) else results
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..errors import ensure
-from ..ir import Dim, Fn, Operand, Value, ops
-from ..ir.types import INT64
+from ..ir import Algorithm, Dim, Fn, Operand, TensorType, Value, ops
+from ..ir.types import FLOAT32, INT64
 
 
 class Selection(NamedTuple):
@@ -57,10 +58,40 @@ def non_max_suppression(
     ensure(boxes.rank == scores.rank == 3, f"boxes of {boxes.type} with scores of {scores.type}")
     batch, classes, count = scores.shape
     boxes = ops.conform(boxes, (batch, count, 4))
-    shape = (batch, classes, limit)
-    nothing = Selection(ops.full(shape, -1, INT64), ops.full(shape, 0, scores.dtype))
-    if 0 in (*shape, count):
-        return nothing
+    if 0 in (batch, classes, limit, count):
+        return _nothing(scores, limit)
+    if softness is not None or not scores.dtype == boxes.dtype == FLOAT32:
+        return _one_by_one(boxes, scores, limit, max_overlap, min_score, softness)
+    bounds = (ops.as_scalar(bound, FLOAT32) for bound in (max_overlap, min_score))
+    return Selection(*Suppress(limit).emit(scores, boxes, *bounds))
+
+
+@dataclass(frozen=True)
+class Suppress(Algorithm):
+    limit: Dim
+
+    def infer(self, scores: TensorType, *_: TensorType) -> list[TensorType]:
+        return [TensorType(dtype, (*scores.shape[:2], self.limit)) for dtype in (INT64, FLOAT32)]
+
+    def decompose(self, scores: Value, boxes: Value, *bounds: Value) -> Selection:
+        return _one_by_one(boxes, scores, self.limit, bounds[0], bounds[1], None)
+
+
+def _nothing(scores: Value, limit: Dim) -> Selection:
+    shape = (*scores.shape[:2], limit)
+    return Selection(ops.full(shape, -1, INT64), ops.full(shape, 0, scores.dtype))
+
+
+def _one_by_one(
+    boxes: Value,
+    scores: Value,
+    limit: Dim,
+    max_overlap: Operand,
+    min_score: Operand,
+    softness: Value | None,
+) -> Selection:
+    """Each step keeps the best box of every class, and drops what overlaps it."""
+    batch, _, count = scores.shape
 
     def eligible(scores: Value) -> Value:
         return ops.where(scores > min_score, scores, -math.inf)
@@ -83,5 +114,5 @@ def non_max_suppression(
             ops.scatter(kept, {2: rank}, ops.where(is_found, score, 0)),
         ]
 
-    start = [ops.constant(0, INT64), eligible(scores), *nothing]
+    start = [ops.constant(0, INT64), eligible(scores), *_nothing(scores, limit)]
     return Selection(*ops.while_loop(has_more, keep_best, start)[2:])

@@ -1,16 +1,18 @@
 """Discrete Fourier transforms of any length in n log n, on complex values.
 
-A fixed length is factored into a few small transforms, each of which is a matrix product. A large
+A fixed length is factored into a few short transforms, each of which is a matrix product. A large
 prime factor, or a length that only the call knows, becomes a convolution of a power-of-two length.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..ir import Dim, DType, Fn, Operand, Value, dims, ops, types
+from ..ir import Algorithm, Dim, DType, Fn, Operand, TensorType, Value, dims, ops, types
 from ..ir.types import FLOAT64, INT64
 
 MAX_RADIX = 64
@@ -27,10 +29,11 @@ def conjugate(x: Value) -> Value:
 
 def fft(x: Value, axis: int, *, inverse: bool = False) -> Value:
     """The complex transform of real or complex `x`. The inverse divides by the length."""
-    x = ops.move_axis(as_complex(x), axis, -1)
-    if 0 not in x.shape:
-        x = _backward(x) if inverse else _transform(x, -1)
-    return ops.move_axis(x, -1, axis)
+    x, axis = as_complex(x), ops.normalize_axis(axis, x.rank)
+    if 0 in x.shape:
+        return x
+    x, length = _transform(x, 1 if inverse else -1, axis), x.shape[axis]
+    return Fn.COMPLEX(Fn.REAL(x) / length, Fn.IMAG(x) / length) if inverse else x
 
 
 def rfft(x: Value, axis: int) -> Value:
@@ -47,11 +50,6 @@ def irfft(x: Value, axis: int, length: Dim) -> Value:
     return ops.move_axis(Fn.REAL(fft(spectrum, -1, inverse=True)), -1, axis)
 
 
-def _backward(x: Value) -> Value:
-    x = _transform(x, 1)
-    return Fn.COMPLEX(Fn.REAL(x) / x.shape[-1], Fn.IMAG(x) / x.shape[-1])
-
-
 def _root(power: Value, order: Operand, sign: int, dtype: DType) -> Value:
     """`exp(sign * 2πi * power / order)`, with the angle reduced exactly."""
     angle = ops.cast(power % order, FLOAT64) * (2 * math.pi * sign) / ops.as_value(order, FLOAT64)
@@ -59,23 +57,71 @@ def _root(power: Value, order: Operand, sign: int, dtype: DType) -> Value:
     return Fn.COMPLEX(ops.cast(Fn.COS(angle), part), ops.cast(Fn.SIN(angle), part))
 
 
-def _transform(x: Value, sign: int) -> Value:
-    """Along the last axis, with no division."""
-    *batch, length = x.shape
+def factors(length: int) -> list[int]:
+    """Its primes up to `MAX_RADIX`, and then what is left."""
+    found = []
+    for prime in range(2, MAX_RADIX):
+        while length % prime == 0:
+            found.append(prime)
+            length //= prime
+    return [*found, length]
+
+
+def _transform(x: Value, sign: int, axis: int = -1) -> Value:
+    """With no division."""
+    length = x.shape[axis := axis % x.rank]
     if length == 1:
         return x
-    if not isinstance(length, int):
-        return _as_convolution(x, sign)
-    radix = next((r for r in range(MAX_RADIX, 1, -1) if length % r == 0), None)
-    if radix is None:
-        return _as_convolution(x, sign)
-    rest, k = length // radix, ops.iota(radix)
-    matrix = _root(k[:, None] * k, radix, sign, x.dtype)
-    columns = ops.dot(ops.reshape(x, (*batch, radix, rest)), matrix, ([-2], [0]))
-    if rest > 1:
-        columns = columns * _root(ops.iota(rest)[:, None] * k, length, sign, x.dtype)
-        columns = ops.move_axis(_transform(ops.move_axis(columns, -2, -1), sign), -1, -2)
-    return ops.reshape(columns, x.shape)
+    if not isinstance(length, int) or max(factors(length)) > MAX_RADIX:
+        return ops.move_axis(_as_convolution(ops.move_axis(x, axis, -1), sign), -1, axis)
+    shape = dims.product(x.shape[:axis]), length, dims.product(x.shape[axis + 1 :])
+    parts = [ops.Reshape(shape)(part(x)) for part in (Fn.REAL, Fn.IMAG)]
+    turns = _root(ops.iota(length), length, sign, x.dtype)
+    results = Fourier(sign).of(*parts, ops.stack([Fn.REAL(turns), Fn.IMAG(turns)], 0))
+    return Fn.COMPLEX(*map(ops.Reshape(x.shape), results))
+
+
+@dataclass(frozen=True)
+class Fourier(Algorithm):
+    """Along the second of three axes. It takes both parts, and the roots of unity as two rows."""
+
+    sign: int
+
+    def infer(self, real: TensorType, *_: TensorType) -> list[TensorType]:
+        return [real, real]
+
+    def of(self, *operands: Value) -> Sequence[Value]:
+        """Constants are left to fold."""
+        return (self.decompose if all(x.is_constant for x in operands) else self.emit)(*operands)
+
+    def decompose(self, real: Value, imaginary: Value, roots: Value) -> Sequence[Value]:
+        """A matrix product, or else transforms down the columns and the rows of a near square."""
+        (outer, _, inner), (length,) = real.shape, dims.as_ints(roots.shape[1:])
+        if length <= MAX_RADIX:
+            cos, sin = (
+                ops.take(roots[i], ops.iota(length)[:, None] * ops.iota(length) % length, 0)
+                for i in (0, 1)
+            )
+            products = _times((real, imaginary), (cos, sin), lambda x, y: ops.dot(x, y, ([1], [0])))
+            return [ops.move_axis(x, -1, 1) for x in products]
+        rows = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
+        columns = length // rows
+        square = ops.Reshape((outer, rows, columns, inner))
+        down = map(ops.Reshape((outer, rows, columns * inner)), (real, imaginary))
+        powers = (ops.iota(rows)[:, None] * ops.iota(columns))[..., None]
+        twiddles = [ops.take(roots[i], powers, 0) for i in (0, 1)]
+        turned = _times([*map(square, self.of(*down, roots[:, ::columns]))], twiddles, Fn.MUL)
+        across = self.of(
+            *map(ops.Reshape((outer * rows, columns, inner)), turned), roots[:, ::rows]
+        )
+        return [ops.Reshape(real.shape)(ops.move_axis(square(x), 2, 1)) for x in across]
+
+
+def _times(
+    x: Sequence[Value], y: Sequence[Value], times: Callable[[Value, Value], Value]
+) -> list[Value]:
+    """Of complex numbers as their two parts."""
+    return [times(x[0], y[0]) - times(x[1], y[1]), times(x[0], y[1]) + times(x[1], y[0])]
 
 
 def _as_convolution(x: Value, sign: int) -> Value:

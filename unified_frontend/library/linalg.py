@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..errors import ensure
-from ..ir import Fn, Value, dims, ops, types
+from ..ir import Algorithm, Fn, Shape, TensorType, Value, dims, ops, types
 from ..ir.types import INT64
 from .fft import conjugate
 
@@ -62,16 +63,30 @@ def solve_triangular(a: Value, b: Value, *, lower: bool, unit_diagonal: bool = F
     """The `x` for which `a @ x == b`. The other triangle of `a` is never read."""
     a, flipped = _widened(square(a)), [] if lower else [-2, -1]
     x = ops.conform(_widened(b), (*a.shape[:-1], *b.shape[-1:]))
+    ensure(x.dtype == a.dtype, f"{b.type} for {a.type}")
     a, x = ops.reverse(a, flipped), ops.reverse(x, flipped[:1])
-    rows, _ = grid(a)
-
-    def eliminate(i: Value, x: Value) -> Value:
-        column = _column(a, i)
-        solved = _row(x, i) if unit_diagonal else _row(x, i) / _row(column, i)
-        return ops.where(rows > i, x - column * solved, ops.where(rows < i, x, solved))
-
-    (x,) = ops.for_loop(a.shape[-1], eliminate, [x])
+    (x,) = Substitution(unit_diagonal).on(a, x)
     return ops.cast(ops.reverse(x, flipped[:1]), b.dtype)
+
+
+@dataclass(frozen=True)
+class Substitution(Algorithm):
+    """Solves with a lower triangle."""
+
+    unit_diagonal: bool
+
+    def infer(self, a: TensorType, x: TensorType) -> TensorType:
+        return x
+
+    def decompose(self, a: Value, x: Value) -> Sequence[Value]:
+        rows, _ = grid(a)
+
+        def eliminate(i: Value, x: Value) -> Value:
+            column = _column(a, i)
+            solved = _row(x, i) if self.unit_diagonal else _row(x, i) / _row(column, i)
+            return ops.where(rows > i, x - column * solved, ops.where(rows < i, x, solved))
+
+        return ops.for_loop(a.shape[-1], eliminate, [x])
 
 
 def cholesky(a: Value) -> tuple[Value, Value]:
@@ -79,41 +94,63 @@ def cholesky(a: Value) -> tuple[Value, Value]:
 
     Also gives, as int64, the order of the first minor that is not positive, or 0 for none.
     """
-    wide = _widened(square(a))
-    rows, columns = grid(wide)
+    upper, failed = Cholesky().on(transposed(_widened(square(a))))
+    return ops.cast(ops.where(lower_triangle(upper), transposed(upper), 0), a.dtype), failed
 
-    def eliminate(j: Value, rest: Value, failed: Value) -> list[Value]:
-        pivot = real(_row(_column(rest, j), j))
-        root = ops.cast(Fn.SQRT(pivot), rest.dtype)
-        column = ops.where(Fn.EQ(rows, j), root, _column(rest, j) / root)
-        updated = rest - column * conjugate(transposed(column))
-        rest = ops.where(columns > j, updated, ops.where(columns < j, rest, column))
-        return [rest, ops.where(Fn.EQ(failed, 0) & ~(pivot[..., 0, 0] > 0), j + 1, failed)]
 
-    start = [wide, ops.full(a.shape[:-2], 0, INT64)]
-    factor, failed = ops.for_loop(wide.shape[-1], eliminate, start)
-    return ops.cast(ops.where(rows >= columns, factor, 0), a.dtype), failed
+@dataclass(frozen=True)
+class Cholesky(Algorithm):
+    """On the upper triangle. What it leaves below that means nothing."""
+
+    def infer(self, a: TensorType) -> Sequence[TensorType]:
+        return a, TensorType(INT64, a.shape[:-2])
+
+    def decompose(self, a: Value) -> Sequence[Value]:
+        rows, columns = grid(a)
+
+        def eliminate(j: Value, rest: Value, failed: Value) -> list[Value]:
+            pivot = real(_row(_column(rest, j), j))
+            root = ops.cast(Fn.SQRT(pivot), rest.dtype)
+            row = ops.where(Fn.EQ(columns, j), root, _row(rest, j) / root)
+            updated = rest - row * conjugate(transposed(row))
+            rest = ops.where(rows > j, updated, ops.where(rows < j, rest, row))
+            return [rest, ops.where(Fn.EQ(failed, 0) & ~(pivot[..., 0, 0] > 0), j + 1, failed)]
+
+        return ops.for_loop(a.shape[-1], eliminate, [a, ops.full(a.shape[:-2], 0, INT64)])
 
 
 def lu(a: Value) -> tuple[Value, Value]:
     """Both factors in one matrix, and the int64 row that each step swapped with its own."""
     ensure_matrices(a)
-    steps, (rows, columns) = dims.minimum(*a.shape[-2:]), grid(a)
-
-    def eliminate(k: Value, rest: Value, swaps: Value) -> list[Value]:
-        size = _pivot_size(_column(rest, k))
-        best = ops.arg_reduce(ops.where(rows >= k, size, -1), Fn.MAX, -2, keep=True)
-        source = ops.where(Fn.EQ(rows, k), best, ops.where(Fn.EQ(rows, best), k, rows))
-        rest = ops.take_along(rest, ops.expand(source, rest.shape), -2)
-        pivot = _row(column := _column(rest, k), k)
-        factors = column / ops.where(Fn.EQ(pivot, 0), 1, pivot)
-        below = ops.where(columns > k, rest - factors * _row(rest, k), factors)
-        swaps = ops.where(Fn.EQ(ops.iota(steps), k), best[..., 0], swaps)
-        return [ops.where((rows > k) & (columns >= k), below, rest), swaps]
-
-    start = [_widened(a), ops.full((*a.shape[:-2], steps), 0, INT64)]
-    factors, swaps = start if steps == 0 else ops.for_loop(steps, eliminate, start)
+    factors, swaps = Lu().on(_widened(a))
     return ops.cast(factors, a.dtype), swaps
+
+
+@dataclass(frozen=True)
+class Lu(Algorithm):
+    def infer(self, a: TensorType) -> Sequence[TensorType]:
+        return a, TensorType(INT64, _diagonal_shape(a.shape))
+
+    def decompose(self, a: Value) -> Sequence[Value]:
+        steps, (rows, columns) = dims.minimum(*a.shape[-2:]), grid(a)
+
+        def eliminate(k: Value, rest: Value, swaps: Value) -> list[Value]:
+            size = _pivot_size(_column(rest, k))
+            best = ops.arg_reduce(ops.where(rows >= k, size, -1), Fn.MAX, -2, keep=True)
+            source = ops.where(Fn.EQ(rows, k), best, ops.where(Fn.EQ(rows, best), k, rows))
+            rest = ops.take_along(rest, ops.expand(source, rest.shape), -2)
+            pivot = _row(column := _column(rest, k), k)
+            factors = column / ops.where(Fn.EQ(pivot, 0), 1, pivot)
+            below = ops.where(columns > k, rest - factors * _row(rest, k), factors)
+            swaps = ops.where(Fn.EQ(ops.iota(steps), k), best[..., 0], swaps)
+            return [ops.where((rows > k) & (columns >= k), below, rest), swaps]
+
+        start = [a, ops.full(_diagonal_shape(a.shape), 0, INT64)]
+        return start if steps == 0 else ops.for_loop(steps, eliminate, start)
+
+
+def _diagonal_shape(shape: Shape) -> Shape:
+    return (*shape[:-2], dims.minimum(*shape[-2:]))
 
 
 def diagonal(a: Value) -> Value:
@@ -136,39 +173,57 @@ def _reflect(a: Value, vector: Value, scale: Value) -> Value:
 def householder(a: Value) -> Sequence[Value]:
     """QR in LAPACK's form: R with the reflectors' vectors below it, and the reflectors' scales."""
     ensure_matrices(a)
-    steps, (rows, columns) = dims.minimum(*a.shape[-2:]), grid(a)
+    return Householder().on(a)
 
-    def eliminate(k: Value, rest: Value, scales: Value) -> list[Value]:
-        head = _row(column := _column(rest, k), k)
-        sizes = ops.where(rows >= k, Fn.ABS(column), 0)
-        unit = Fn.MAX(ops.reduce(sizes, Fn.MAX, [-2], keep=True), np.finfo(sizes.dtype).tiny)
-        norm = unit * Fn.SQRT(ops.reduce((sizes / unit) ** 2, Fn.ADD, [-2], keep=True))
-        is_done = ops.reduce((rows <= k) | Fn.EQ(column, 0), Fn.AND, [-2], keep=True)
-        is_done = is_done & Fn.EQ(head, conjugate(head))
-        top = ops.cast(ops.where(real(head) < 0, norm, -norm), a.dtype)
-        top = ops.where(is_done, head, top)
-        scale = ops.where(is_done, 0, (top - head) / top)
-        tail = ops.where((rows > k) & ~is_done, column / (head - top), 0)
-        reflected = _reflect(rest, ops.where(Fn.EQ(rows, k), 1, tail), conjugate(scale))
-        column = ops.where(rows > k, tail, ops.where(rows < k, column, top))
-        rest = ops.where(columns > k, reflected, ops.where(columns < k, rest, column))
-        return [rest, ops.where(Fn.EQ(ops.iota(steps), k), scale[..., 0], scales)]
 
-    return ops.for_loop(steps, eliminate, [a, ops.full((*a.shape[:-2], steps), 0, a.dtype)])
+@dataclass(frozen=True)
+class Householder(Algorithm):
+    def infer(self, a: TensorType) -> Sequence[TensorType]:
+        return a, TensorType(a.dtype, _diagonal_shape(a.shape))
+
+    def decompose(self, a: Value) -> Sequence[Value]:
+        steps, (rows, columns) = dims.minimum(*a.shape[-2:]), grid(a)
+
+        def eliminate(k: Value, rest: Value, scales: Value) -> list[Value]:
+            head = _row(column := _column(rest, k), k)
+            sizes = ops.where(rows >= k, Fn.ABS(column), 0)
+            unit = Fn.MAX(ops.reduce(sizes, Fn.MAX, [-2], keep=True), np.finfo(sizes.dtype).tiny)
+            norm = unit * Fn.SQRT(ops.reduce((sizes / unit) ** 2, Fn.ADD, [-2], keep=True))
+            is_done = ops.reduce((rows <= k) | Fn.EQ(column, 0), Fn.AND, [-2], keep=True)
+            is_done = is_done & Fn.EQ(head, conjugate(head))
+            top = ops.cast(ops.where(real(head) < 0, norm, -norm), a.dtype)
+            top = ops.where(is_done, head, top)
+            scale = ops.where(is_done, 0, (top - head) / top)
+            tail = ops.where((rows > k) & ~is_done, column / (head - top), 0)
+            reflected = _reflect(rest, ops.where(Fn.EQ(rows, k), 1, tail), conjugate(scale))
+            column = ops.where(rows > k, tail, ops.where(rows < k, column, top))
+            rest = ops.where(columns > k, reflected, ops.where(columns < k, rest, column))
+            return [rest, ops.where(Fn.EQ(ops.iota(steps), k), scale[..., 0], scales)]
+
+        return ops.for_loop(steps, eliminate, [a, ops.full(_diagonal_shape(a.shape), 0, a.dtype)])
 
 
 def householder_product(a: Value, scales: Value) -> Value:
     """The first columns of Q, from what `householder` gives."""
     ensure_matrices(a)
-    steps, (rows, columns) = scales.shape[-1], grid(a)
+    ensure(scales.dtype == a.dtype and scales.rank == a.rank - 1, f"{scales.type} for {a.type}")
+    scales = ops.conform(scales, (*a.shape[:-2], scales.shape[-1]))
+    ops.require_at_least(dims.minimum(*a.shape[-2:]), scales.shape[-1], "there are too many scales")
+    return HouseholderProduct().on(a, scales)[0]
 
-    def apply(step: Value, q: Value) -> Value:
-        k = -step + (steps - 1)
-        vector = ops.where(rows > k, _column(a, k), ops.cast(Fn.EQ(rows, k), a.dtype))
-        return _reflect(q, vector, _column(scales[..., None, :], k))
 
-    identity = ops.expand(ops.cast(Fn.EQ(rows, columns), a.dtype), a.shape)
-    return ops.for_loop(steps, apply, [identity])[0]
+@dataclass(frozen=True)
+class HouseholderProduct(Algorithm):
+    def decompose(self, a: Value, scales: Value) -> Value:
+        steps, (rows, columns) = scales.shape[-1], grid(a)
+
+        def apply(step: Value, q: Value) -> Value:
+            k = -step + (steps - 1)
+            vector = ops.where(rows > k, _column(a, k), ops.cast(Fn.EQ(rows, k), a.dtype))
+            return _reflect(q, vector, _column(scales[..., None, :], k))
+
+        identity = ops.expand(ops.cast(Fn.EQ(rows, columns), a.dtype), a.shape)
+        return ops.for_loop(steps, apply, [identity])[0]
 
 
 def solve_tridiagonal(below: Value, middle: Value, above: Value, b: Value) -> tuple[Value, Value]:

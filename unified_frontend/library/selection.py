@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..ir import Dim, Fn, Operand, Value, dims, ops, types
-from ..ir.types import BOOL, INT64
+from ..ir.types import BOOL, INT32, INT64
 
 
 def true_positions(mask: Value) -> Value:
@@ -34,6 +34,18 @@ def one_hot(indices: Value, depth: Dim, on: Value, off: Operand, axis: int = -1)
     ops.require_sizes([depth])
     indices = ops.unsqueeze(ops.cast(indices, INT64), [axis])
     return ops.where(Fn.EQ(indices, ops.iota(depth, axis=axis, rank=indices.rank)), on, off)
+
+
+def integer_keys(x: Value) -> Value:
+    """Integers in the order of `x`, in which the zeros tie and NaN is the greatest."""
+    signed = INT64 if x.dtype.itemsize == 8 else INT32
+    lowest, highest = types.limits(signed)
+    if not types.is_float(x.dtype):
+        is_wrapped = types.is_unsigned(x.dtype) and x.dtype.itemsize >= 4
+        return ops.cast(x, signed) ^ lowest if is_wrapped else ops.cast(x, signed)
+    x = ops.cast(x, types.accumulator(x.dtype))
+    magnitude = ops.bitcast(x, signed) & highest
+    return ops.where(Fn.IS_NAN(x), highest, ops.where(x < 0, -magnitude, magnitude))
 
 
 class Unique(NamedTuple):

@@ -8,17 +8,19 @@ orthogonal: they are singular vectors, and their lengths the singular values. It
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..ir import Dim, Fn, Value, dims, ops
+from ..ir import Algorithm, Dim, Fn, Value, dims, ops
 from ..ir.types import FLOAT64, INT64
 from . import linalg
 from .fft import conjugate
 from .linalg import real, transposed
 
-_MOST_SWEEPS = 60
+MOST_SWEEPS = 60
 _EPSILON, _TINY = float(np.finfo(FLOAT64).eps), float(np.finfo(FLOAT64).tiny)
+NEGLIGIBLE = _TINY / _EPSILON
 
 
 def eigh(a: Value) -> tuple[Value, Value]:
@@ -83,26 +85,37 @@ def _completed(columns: Value, count: Dim) -> Value:
 
 def _orthogonalized(rows: Value, length: Dim, source: Value) -> Value:
     """Rotate until the rows' first `length` elements are orthogonal, as exactly as `source` is."""
-    count, half = rows.shape[-2], dims.ceil_div(rows.shape[-2], 2)
     epsilon = max(float(np.finfo(source.dtype).eps) / 1024, _EPSILON)
-    tolerance = Fn.SQRT(ops.as_value(length, FLOAT64)) * epsilon
-    rounds, seats = dims.maximum(2 * half - 1, 1), ops.iota(2 * half)
-    moves = ops.where(seats > 0, seats % rounds + 1, 0)  # all but the first move on by one seat
+    return Orthogonalize(length, epsilon).on(rows)[0]
 
-    def play_round(_: Value, rows: Value, has_turned: Value) -> list[Value]:
-        first, second = (ops.slice_axis(x, -2, 0, half) for x in (rows, ops.reverse(rows, [-2])))
-        first, second, turns = _rotated(first, second, length, tolerance)
-        seated = ops.take(ops.concat([first, ops.reverse(second, [-2])], -2), moves, -2)
-        return [seated, has_turned | ops.reduce(turns, Fn.OR)]
 
-    def sweep(number: Value, rows: Value, _: Value) -> list[Value]:
-        return [number + 1, *ops.for_loop(rounds, play_round, [rows, ops.constant(False)])]
+@dataclass(frozen=True)
+class Orthogonalize(Algorithm):
+    length: Dim
+    epsilon: float
 
-    low = [0] * rows.rank
-    even = ops.pad(rows, low, [*low[2:], 2 * half - count, 0])
-    start = [ops.as_scalar(0, INT64), even, ops.constant(True)]
-    _, even, _ = ops.while_loop(lambda n, _, go: go & (n < _MOST_SWEEPS), sweep, start)
-    return ops.section(even, low, rows.shape)
+    def decompose(self, rows: Value) -> Value:
+        count, half = rows.shape[-2], dims.ceil_div(rows.shape[-2], 2)
+        tolerance = Fn.SQRT(ops.as_value(self.length, FLOAT64)) * self.epsilon
+        rounds, seats = dims.maximum(2 * half - 1, 1), ops.iota(2 * half)
+        moves = ops.where(seats > 0, seats % rounds + 1, 0)  # all but the first move on by one seat
+
+        def play_round(_: Value, rows: Value, has_turned: Value) -> list[Value]:
+            first, second = (
+                ops.slice_axis(x, -2, 0, half) for x in (rows, ops.reverse(rows, [-2]))
+            )
+            first, second, turns = _rotated(first, second, self.length, tolerance)
+            seated = ops.take(ops.concat([first, ops.reverse(second, [-2])], -2), moves, -2)
+            return [seated, has_turned | ops.reduce(turns, Fn.OR)]
+
+        def sweep(number: Value, rows: Value, _: Value) -> list[Value]:
+            return [number + 1, *ops.for_loop(rounds, play_round, [rows, ops.constant(False)])]
+
+        low = [0] * rows.rank
+        even = ops.pad(rows, low, [*low[2:], 2 * half - count, 0])
+        start = [ops.as_scalar(0, INT64), even, ops.constant(True)]
+        _, even, _ = ops.while_loop(lambda n, _, go: go & (n < MOST_SWEEPS), sweep, start)
+        return ops.section(even, low, rows.shape)
 
 
 def _rotated(x: Value, y: Value, length: Dim, tolerance: Value) -> tuple[Value, Value, Value]:
@@ -110,7 +123,7 @@ def _rotated(x: Value, y: Value, length: Dim, tolerance: Value) -> tuple[Value, 
     a, b = (ops.slice_axis(rows, -1, 0, length) for rows in (x, y))
     first, second, overlap = real(_inner(a, a)), real(_inner(b, b)), _inner(a, b)
     size = Fn.ABS(overlap)
-    turns = size > Fn.SQRT(first * second) * tolerance + _TINY / _EPSILON
+    turns = size > Fn.SQRT(first * second) * tolerance + NEGLIGIBLE
     gap = (second - first) * 0.5
     steep = size / (Fn.ABS(gap) + Fn.SQRT(gap * gap + size * size))
     tangent = ops.where(turns, Fn.MIN(steep, 1) * ops.where(gap < 0, -1, ops.constant(1.0)), 0)

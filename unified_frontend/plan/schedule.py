@@ -141,7 +141,18 @@ def _is_free(node: Node) -> bool:
 
 
 def _shaping_symbols(region: Region) -> frozenset[Symbolic]:
-    """The symbols that do more than decide a check right after they are measured."""
+    """The symbols that end a stage where they are measured.
+
+    One that is the size of no tensor need not, if all that use it are in the same stage: in a
+    region that is a single one, or in a check right after it.
+    """
+    nodes = list(region.walk())
+    sizes = dims.symbols(*(n for node in nodes for x in node.outputs for n in x.shape))
+    if all(
+        sizes.isdisjoint(node.op.defines) and not (node.op.defines and node.outputs)
+        for node in nodes
+    ):
+        return frozenset()
     found: set[Symbolic] = set()
     measured: tuple[Symbolic, ...] = ()
     for node in region.nodes:

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import api
+from ..building import Build
 from ..ir import MAIN, Array, Builder, Node, Program, Spec, TensorType, Value, ops, types
 from ..ir.rewrite import Rewriter
 from ..ir.types import BOOL
+from ..runtime import Model, RunOptions
+from ..tensors import aligned
 
 
 class CutModel:
@@ -32,9 +34,12 @@ class CutModel:
         takes = (*graph.inputs, *(Spec.of(f"cut {i}", x.type) for i, x in enumerate(added)))
         gives = tuple(Spec.of(name, x.type) for name, x in zip(tensors, shown, strict=True))
         cut = replace(graph, body=body, inputs=takes, outputs=gives, trees=None)
-        self._model = api.compile(
-            Program({MAIN: cut}, program.states, source=program.source), target=target, cache=False
-        )
+        program = Program({MAIN: cut}, program.states, source=program.source)
+        options = RunOptions(threads=1)
+        library, _ = Build(target, options).kernel_by_kernel(program)  # a stage of it is too long
+        # Its results may be views, which spares copying them. So `_run` aligns the arguments.
+        interface = replace(library.interface, needs_alignment=False)
+        self._model = Model(replace(library, interface=interface), options)
 
     def apart(self, given: Mapping[str, Array], inputs: Mapping[str, Any]) -> dict[str, Array]:
         """Each tensor, as its node computes it from these."""
@@ -48,10 +53,9 @@ class CutModel:
         self, is_apart: bool, arrays: Mapping[str, Array], inputs: Mapping[str, Any]
     ) -> dict[str, Array]:
         self._model.reset()
-        given = (arrays[name] for name in self._cuts)
-        return dict(
-            zip(self._names, self._model(*inputs.values(), np.array(is_apart), *given), strict=True)
-        )
+        arguments = [*inputs.values(), np.array(is_apart), *(arrays[name] for name in self._cuts)]
+        results = self._model(*(aligned(x) if isinstance(x, np.ndarray) else x for x in arguments))
+        return dict(zip(self._names, results, strict=True))
 
 
 class _Cutter(Rewriter):

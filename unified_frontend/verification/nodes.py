@@ -7,7 +7,7 @@ the rounding of its inputs does to it. But no rounding makes a whole tensor larg
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ import numpy as np
 from ..ir import Array, Fn, Op, Origin, Value, ops, types
 from ..ir.ops.constant_values import compute_constant
 from ..ir.signature import grouped
+from ..tensors import aligned
 from .cut import CutModel
 from .native import UNAVAILABLE
 from .process import NativeProcess
@@ -28,6 +29,7 @@ MARGIN = 3
 
 _MOST_GAIN = 0.01
 _FLIPPED = 1000  # one in so many rounded integers goes the other way
+_PERIOD = 4099  # of random signs, which is prime
 _ROUNDINGS = tuple(map(ops.Elementwise, (Fn.ROUND_EVEN, Fn.ROUND_AWAY)))
 
 
@@ -39,12 +41,17 @@ class Nodes:
         program = trial.read_for_inputs([*dict.fromkeys([*self._producers, *outputs])])
         results = grouped(program.outputs, program.main.body.results)
         self._values = {spec.name: parts[0] for spec, parts in results if len(parts) == 1}
+        named = {*self._values.values()}
+        self._values = {
+            name: x for name, x in self._values.items() if name in outputs or not _is_view(x, named)
+        }
         self._named = {value: name for name, value in self._values.items()}
         computed = [name for name, value in self._values.items() if not value.is_constant]
-        self.theirs = self._ask([*dict.fromkeys([*computed, *outputs])])
-        tensors = {name: self._values[name] for name in computed if name in self.theirs}
+        theirs = self._ask([*dict.fromkeys([*computed, *outputs])])
+        tensors = {name: self._values[name] for name in computed if name in theirs}
         self._cut = CutModel(program, tensors, trial.target)
-        self._given = {name: np.asarray(self.theirs[name]) for name in tensors}
+        self._given = {name: aligned(np.asarray(theirs.pop(name))) for name in tensors}
+        self.theirs = theirs | self._given
 
     def _ask(self, names: Sequence[str]) -> dict[str, Any]:
         self._native.submit(replace(self._trial.job(names), is_exact=True))
@@ -71,20 +78,21 @@ class Nodes:
         return Culprit(origin.operator, origin.name, result)
 
     def noise(self, names: Sequence[str]) -> dict[str, float]:
-        """How far from theirs these tensors get, when each node rounds in its own way."""
-        runs = (
-            self._cut.together(
-                {name: self._rounding_error(name) for name in self._given}, self._trial.inputs
-            )
-            for _ in range(2)
-        )
-        distances = [{x: distance(run.get(x), self.theirs.get(x)) for x in names} for run in runs]
-        return {name: max(each[name] for each in distances) for name in names}
+        """How far from theirs these tensors get, when each node rounds in a random way."""
+        errors = {name: self._rounding_error(name) for name in self._given}
+        ours = self._cut.together(errors, self._trial.inputs)
+        return {name: distance(ours.get(name), self.theirs[name]) for name in names}
 
     def _judged(self, name: str) -> Comparison:
         ours, theirs = self._ours[name], self._given[name]
         if np.array_equal(ours, theirs):
             return Comparison(name, 0, None)
+        if (
+            self._tolerance is None
+            and ours.dtype == np.float32
+            and np.allclose(ours, theirs, 1e-5, 0)
+        ):
+            return Comparison(name, 0, None)  # the common case, which this decides sooner
         result = compare(name, ours, theirs, self._tolerance)
         if self._tolerance is not None and not types.is_integer(ours.dtype):
             return result
@@ -139,9 +147,10 @@ class Nodes:
 
     def _last_place(self, x: Array) -> Array:
         """A whole number may be a count or an index, which no rounding has touched."""
-        signs = self._random.integers(2, size=x.shape, dtype=np.int8) * 2 - 1
-        fractions = np.where(np.isfinite(x) & (x != np.floor(x)), x, np.zeros((), x.dtype))
-        return np.asarray(fractions * signs * ml_dtypes.finfo(x.dtype).eps).astype(x.dtype)
+        factors = np.array([-1, 1], x.dtype) * ml_dtypes.finfo(x.dtype).eps
+        error = np.resize(self._random.choice(factors, _PERIOD), x.shape)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(np.where(x - np.floor(x) > 0, x * error, np.zeros((), x.dtype)))
 
     def _rounding_error(self, name: str) -> Array:
         x = self._given[name]
@@ -195,6 +204,10 @@ class Nodes:
                 )
             ).ok:
                 yield next(self._wrong_constants(each), result)
+
+
+def _is_view(value: Value, named: Set[Value]) -> bool:
+    return bool(value.made_by(ops.Reshape)) and value.operands[0] in named
 
 
 def _is_real(x: Any) -> bool:

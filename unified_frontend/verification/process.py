@@ -108,5 +108,5 @@ def serve() -> None:
             answer = runtime.run_once(job)
         except FrontendError as error:
             answer = error
-        pickle.dump(answer, answers)
+        pickle.dump(answer, answers, protocol=5)
         answers.flush()

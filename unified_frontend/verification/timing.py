@@ -14,8 +14,8 @@ from typing import Any
 from tvm import ir, relax
 
 from .. import api
-from ..building import Build, unlinked
-from ..errors import FrontendError, located
+from ..building import Build
+from ..errors import FrontendError
 from ..ir import Origin, Program
 from ..runtime import Model, RunOptions, thread_count
 from .native import Run
@@ -89,13 +89,10 @@ def profile(trial: Trial, threads: int | None, seconds: float) -> list[NodeTime]
     program = trial.read(trial.job().outputs)  # one whose names may be changed
     options = RunOptions(threads)
     origins = _number_origins(program)
-    program, backend = Build(trial.target, options).prepared(program)
-    if "cpu" not in backend.target.keys:
+    library, module = Build(trial.target, options).kernel_by_kernel(program)
+    if library.platform.device is not None:
         raise FrontendError("a GPU fuses nodes and runs them late, so only a CPU can be profiled")
-    with located(program.source):
-        module = backend.lower(program)  # `compile` would hide the kernels in stages
-        model = Model(unlinked(program, backend.build(module), backend.target), options)
-    stopwatch = _Stopwatch()
+    model, stopwatch = Model(library, options), _Stopwatch()
     model._machine.virtual_machine()["set_instrument"](stopwatch)
     calls = _calls(module["main"], origins)
     samples: dict[Origin, list[float]] = defaultdict(list)

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from .. import api, readers
 from ..errors import FrontendError
 from ..ir import Program
-from ..readers.translation import Translation
 from . import samples
 from .native import RUNTIMES, Job
 
@@ -26,7 +24,8 @@ class Trial:
         if self._options.float_io:
             raise FrontendError("a native runtime takes the integers, so leave float_io= out")
         self.target = target
-        self.program = self.read(self._options.outputs)
+        self.translation = readers.translate(self.source, self._options, self._format)
+        self.program = readers.finish([self.translation], self.source)
         self.runtime = RUNTIMES[self._format or self.source.format()]
         self.inputs: dict[str, Any] = {}
 
@@ -36,20 +35,13 @@ class Trial:
     def read(self, outputs: Sequence[str] | None) -> Program:
         return readers.read(self.source, replace(self._options, outputs=outputs), self._format)
 
-    @cached_property
-    def translation(self) -> Translation:
-        return readers.translate(self.source, self._for_these_inputs, self._format)
-
     def read_for_inputs(self, outputs: Sequence[str]) -> Program:
         """With every size fixed that the inputs decide."""
-        options = replace(self._for_these_inputs, outputs=outputs)
-        return readers.read(self.source, options, self._format)
-
-    @property
-    def _for_these_inputs(self) -> readers.Options:
         plain = (spec.name for spec in self.program.inputs if spec.part_count == 1)
-        shapes = {name: self.inputs[name].shape for name in plain}
-        return replace(self._options, shapes={**self._options.shapes, **shapes})
+        shapes = {**self._options.shapes, **{name: self.inputs[name].shape for name in plain}}
+        return readers.read(
+            self.source, replace(self._options, outputs=outputs, shapes=shapes), self._format
+        )
 
     def job(self, outputs: Sequence[str] | None = None, threads: int | None = None) -> Job:
         outputs = self._options.outputs if outputs is None else outputs

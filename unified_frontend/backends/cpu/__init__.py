@@ -9,7 +9,7 @@ import tvm
 from ... import lowering, passes, plan, progress
 from ...codegen.kernel import Launch
 from ...codegen.tensor_expressions import TensorExpressions
-from ...ir import Array, Program, ops
+from ...ir import Algorithm, Array, Program, ops
 from ..backend import Backend, Executable
 from . import kernels
 from .processor import Cpu
@@ -18,6 +18,8 @@ from .rewrites.integer_products import integer_products
 from .rewrites.panels import compressed_panels
 from .rewrites.products import standard_products
 from .rewrites.requantize import rectified_requantize, short_requantize
+from .rewrites.selection import partial_sorts, vector_selection
+from .rewrites.short_floats import wide_convolutions, wide_products
 from .rewrites.siblings import merge_siblings
 from .rewrites.subpixel import subpixel_convolutions
 from .tvm_pipelines import build
@@ -47,14 +49,18 @@ class CpuBackend(Backend):
             passes.channels_last,
             passes.block_long_sums,
             subpixel_convolutions,
+            wide_convolutions,
             integer_products(self.cpu),
             rectified_requantize,
             short_requantize,
+            partial_sorts,
+            vector_selection,
             *passes.legalize(keeps=kernels.has_kernel),
             standard_products,
             passes.fold_constants,
             merge_siblings,
             passes.fold_constants,
+            wide_products,
             fuse(kernels.is_anchor),
         ]
 
@@ -63,6 +69,8 @@ class CpuBackend(Backend):
 
     def kernel(self, call: plan.Call) -> Launch:
         op = call.node.op
+        if isinstance(op, Algorithm):
+            return kernels.algorithm(call.node, self.cpu)
         return self._tuned(op) if isinstance(op, ops.Fused) else super().kernel(call)
 
     def build(self, module: tvm.IRModule) -> Executable:

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...ir import Fn, Graph, Node, Value, contents, ops, types
+from ...ir import Graph, Node, Value, contents, ops
 from ...ir.patterns import Rules, made_by, rule, var
 from ...ir.rewrite import rewrite
 from ...ir.types import FLOAT32, INT32, INT64
+from ...library.selection import integer_keys
 from ...lowering.operators import is_long_sort
 from ...passes import Pass, graph_pass
 
@@ -39,20 +40,8 @@ def _by_integers(op: ops.ArgSort, x: Value) -> Value | None:
     is_plain = x.dtype in (INT32, INT64) and op == ops.ArgSort(x.rank - 1)
     if op.before or is_plain or not is_long_sort(op, x.type):
         return None
-    keys = ops.move_axis(_keys(x), op.axis, -1)
+    keys = ops.move_axis(integer_keys(x), op.axis, -1)
     return ops.move_axis(ops.argsort(~keys if op.descending else keys, -1), -1, op.axis)
-
-
-def _keys(x: Value) -> Value:
-    """Integers in the order of `x`, in which the zeros tie and NaN is the greatest."""
-    signed = INT64 if x.dtype.itemsize == 8 else INT32
-    lowest, highest = types.limits(signed)
-    if not types.is_float(x.dtype):
-        is_wrapped = types.is_unsigned(x.dtype) and x.dtype.itemsize >= 4
-        return ops.cast(x, signed) ^ lowest if is_wrapped else ops.cast(x, signed)
-    x = ops.cast(x, types.accumulator(x.dtype))
-    magnitude = ops.bitcast(x, signed) & highest
-    return ops.where(Fn.IS_NAN(x), highest, ops.where(x < 0, -magnitude, magnitude))
 
 
 integer_sort_keys = Pass("integer_sort_keys", Rules(_by_integers))

@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ....codegen.formulas import has_formula
-from ....codegen.kernel import Argument, Launch
+from ....codegen.kernel import Argument, Launch, kernel_name
 from ....ir import Node, Op, Value, ops
 from ....ir.printer import show_region
+from ....library import boxes, fft, linalg, spectral
 from ....plan import Packed
 from ..processor import Cpu
-from . import attention, compressed, products, reductions, windows, winograd
+from ..rewrites.selection import Least
+from . import (
+    attention,
+    compressed,
+    fourier,
+    matrices,
+    products,
+    reductions,
+    rotations,
+    selection,
+    windows,
+    winograd,
+)
 from .elementwise import write_elementwise
 from .group import Group
+from .whole import Whole
 
 
 @dataclass(frozen=True)
@@ -41,6 +56,25 @@ KERNELS = (
 """The first that applies is taken."""
 
 
+ALGORITHMS: Mapping[type[Op], Callable[[Whole, Any], None]] = {
+    Least: selection.write_least,
+    boxes.Suppress: selection.write_suppression,
+    fft.Fourier: fourier.write_fourier,
+    linalg.Cholesky: matrices.write_cholesky,
+    linalg.Householder: matrices.write_householder,
+    linalg.HouseholderProduct: matrices.write_householder_product,
+    linalg.Lu: matrices.write_lu,
+    linalg.Substitution: matrices.write_substitution,
+    spectral.Orthogonalize: rotations.write_rotations,
+}
+
+
+def algorithm(node: Node, cpu: Cpu) -> Launch:
+    whole = Whole(node, cpu)
+    ALGORITHMS[type(node.op)](whole, node.op)
+    return whole.kernel.finish(kernel_name(node.op))
+
+
 def _select(node: Node) -> AnchorKernel | None:
     candidates = (kernel for kernel in KERNELS if kernel.op is type(node.op))
     return next((kernel for kernel in candidates if kernel.applies(node.op, *node.inputs)), None)
@@ -52,7 +86,9 @@ def is_anchor(node: Node) -> bool:
 
 def has_kernel(node: Node) -> bool:
     """Whether a composite is lowered whole."""
-    return has_formula(type(node.op)) or is_anchor(node)
+    if isinstance(node.op, fft.Fourier):
+        return fourier.is_batched(*node.inputs)
+    return has_formula(type(node.op)) or is_anchor(node) or type(node.op) in ALGORITHMS
 
 
 class TunedKernels:

@@ -36,7 +36,7 @@ from ....ir import Fn, Value, dims, ops
 from ....ir.types import FLOAT32
 from .approximations import VECTOR_FUNCTIONS
 from .direct import DirectProduct
-from .group import Group, fewest
+from .group import Group, fewest, is_large
 from .reductions import exponentiate, fold
 from .tiles import Arithmetic, Tile
 
@@ -55,7 +55,7 @@ def write_attention(
 ) -> None:
     kernel, batch, rows = group.kernel, key.shape[:-2], query.shape[key.rank - 2 : -1]
     count, least_count = kernel.size(dims.product(rows)), fewest(*rows)
-    parallel = group.cpu.threaded and group.is_large(*query.shape, key.shape[-2])
+    parallel = group.cpu.threaded and is_large(*query.shape, key.shape[-2])
 
     def directly() -> None:
         with kernel.loops(kernel.shape(batch), parallel=parallel) as at:

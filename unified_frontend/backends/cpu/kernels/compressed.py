@@ -39,7 +39,7 @@ from ....ir.ops.compressed import WORD
 from ....ir.types import FLOAT32, INT8, INT16, INT32, UINT8
 from ..instructions import DotInstruction, ShortDotInstruction
 from .dots import as_bytes, as_words, dot_step, short_step, widened_pairs
-from .group import Group, fewest
+from .group import Group, fewest, is_large
 from .products import row_indexer
 from .reductions import across_lanes
 from .tiles import Arithmetic, Tile, prefetch
@@ -53,7 +53,7 @@ def write_panel_dot(group: Group, op: ops.PanelDot, x: Value, *weights: Value) -
     rows, width, row_index = product.rows, product.width, row_indexer(group, 0, x.shape[:-1])
     tall = min(rows, product.height) if isinstance(rows, int) else product.height
     whole, rest = divided(rows, tall)
-    parallel = group.is_large(x.type.size, op.columns // 8 + 1) or product.is_streamed
+    parallel = is_large(x.type.size, op.columns // 8 + 1) or product.is_streamed
 
     with kernel.loop(product.panels, parallel=parallel) as panel:
         totals = kernel.scratch(FLOAT32, tall, width)
@@ -214,7 +214,7 @@ class _Rounded(_Product):
         self.codes = kernel.scratch(INT32, self.rows, self.runs, self.run // WORD)
         self.steps, self.sums = (kernel.scratch(t, self.rows, self.runs) for t in (FLOAT32, INT32))
         """Each run's scale, and the sum of its codes, times minus a shared zero point."""
-        with kernel.loop(self.rows, parallel=group.is_large(fewest(self.x.type.size), 4)) as row:
+        with kernel.loop(self.rows, parallel=is_large(fewest(self.x.type.size), 4)) as row:
             floats = kernel.scratch(FLOAT32, self.blocks * self.block)
             self.copy_row(row, floats)
             with kernel.loop(self.runs) as run:

@@ -9,12 +9,12 @@ from tvm import tirx
 from ....codegen.expressions import Element, Expr, Index, Int, is_int, plus
 from ....codegen.formulas import padded_position
 from ....ir import Value, dims, ops
-from .group import Group, flat_index
+from .group import Group, flat_index, is_large
 
 
 def write_elementwise(group: Group) -> None:
     result = group.result
-    parallel = group.is_large(result.type.size, len(group.nodes))
+    parallel = is_large(result.type.size, len(group.nodes))
     if concat := result.made_by(ops.Concat):
         return _concat(group, concat.axis, parallel)
     if pad := result.made_by(ops.Pad):

@@ -42,6 +42,10 @@ def fewest(*sizes: Dim) -> int:
     return estimate(*sizes, unknown=1)
 
 
+def is_large(*work: Dim) -> bool:
+    return estimate(*work) >= _WORTH_THREADS
+
+
 class Group:
     def __init__(self, op: ops.Fused, cpu: Cpu) -> None:
         self.cpu, self.anchor = cpu, op.anchor
@@ -151,9 +155,6 @@ class Group:
             )
             return max((a for a in range(value.rank)[run] if value.shape[a] != 1), default=None)
         return axis
-
-    def is_large(self, *work: Dim) -> bool:
-        return estimate(*work) >= _WORTH_THREADS
 
     def sweep(
         self, shape: Sequence[Int], body: Callable[[Index], None], *, parallel: bool = False

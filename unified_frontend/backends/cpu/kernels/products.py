@@ -17,6 +17,7 @@ from ....codegen.expressions import (
     Int,
     Point,
     Position,
+    ceil_divided,
     greatest,
     int64,
     is_int,
@@ -31,10 +32,12 @@ from ....ir import Array, Dim, Shape, TensorType, Value, dims, ops, types
 from ....ir.types import FLOAT32
 from ....plan import Packed
 from .direct import FEW_ROWS, DirectProduct
-from .group import Group, estimate, fewest, flat_index
+from .group import Group, estimate, fewest, flat_index, is_large
 from .tiles import Arithmetic, Tile, pack_panels, prefetch_share
 
 _CACHED_BYTES = 300_000  # weights that stay in the second-level cache beside the activations
+_BAND_BYTES = 250_000
+_FEWEST_IN_BAND = 128  # rows, which repay reading the weights from memory
 _DIRECT_COLUMNS = 2048  # whose sums stay in the first-level cache
 
 
@@ -104,7 +107,7 @@ def _as_stored(b: Value) -> Value:
 def _multiply_directly(group: Group, product: _Product, a: Value) -> None:
     kernel, right = group.kernel, product.right
     rows, depth, columns = kernel.shape([dims.product(product.rows), *right.shape[-2:]])
-    parallel = group.cpu.threaded and group.is_large(right.type.size)
+    parallel = group.cpu.threaded and is_large(right.type.size)
     tasks = -(-estimate(right.shape[-1]) // _DIRECT_COLUMNS)
     tasks += tasks % 2 if parallel and fewest(*product.batch) == 1 else 0
     share = kernel.let((columns + 16 * tasks - 1) // (16 * tasks) * 16)
@@ -201,14 +204,10 @@ class _Multiplication:
         """A short last block takes a lower tile, where it may be most of the work."""
         if not isinstance(self.rows, int) and fewest(*product.rows) < self.full.rows:
             self.heights = sorted({1, self.full.rows // 2, self.full.rows})
-        self.is_streamed = False
-        """Whether the weights come from far memory, so that each panel should be read only once."""
 
     def write(self) -> None:
         product, kernel = self.product, self.kernel
-        parallel = self.group.is_large(
-            *product.batch, *product.rows, *product.depth, product.columns // 8 + 1
-        )
+        parallel = is_large(*product.batch, *product.rows, *product.depth, product.columns // 8 + 1)
         if product.right.made_by(ops.Constant):
             return self._with_constant(parallel)
         for run in self._runs():
@@ -224,24 +223,35 @@ class _Multiplication:
         weights = _packed(self.group, self.product, self.full)
         elements = expressions.product(weights.shape[1:])
         assert isinstance(elements, int)
-        self.is_streamed = elements * right.dtype.itemsize > _CACHED_BYTES
         matrices, count, steps, *widths = weights.shape
         panels = weights.reshaped([matrices * count, steps, expressions.product(widths)])
 
-        def tile(batch: Point, run: _Panels, panel: Int, block: Int) -> None:
-            number = ravel(batch, self.batch) * count + run.first + panel
-            self._tile(batch, run, panel, block, panels.row(number))
+        def tile(batch: Point, run: _Panels, panel: Int, block: Int, *share: Int) -> None:
+            own = panels.row(ravel(batch, self.batch) * count + run.first + panel)
+            self._tile(
+                batch, run, panel, block, own, prefetch_share(own, *share) if share else None
+            )
 
-        if self.is_streamed:
+        if elements * right.dtype.itemsize > _CACHED_BYTES:
+            bands, height = self._bands()
             for run in self._runs():
-                tasks = [*self.batch, run.count, self.blocks]
-                with kernel.loops(tasks, parallel=parallel) as (*batch, panel, block):
-                    tile(batch, run, panel, block)
+                tasks = [*self.batch, bands, run.count, height]
+                with kernel.loops(tasks, parallel=parallel) as (*batch, band, panel, i):
+                    block = kernel.let(band * height + i)
+                    with kernel.when(int64(block) < self.blocks):
+                        tile(batch, run, panel, block, i, height)
             return
         with kernel.loops([*self.batch, self.blocks], parallel=parallel) as (*batch, block):
             for run in self._runs():
                 with kernel.loop(run.count) as panel:
                     tile(batch, run, panel, block)
+
+    def _bands(self) -> tuple[Int, Int]:
+        """Large weights pass by bands of rows that stay in the cache: their count and tiles."""
+        row_bytes = 4 * estimate(*self.product.depth)
+        most = max(_BAND_BYTES // row_bytes, _FEWEST_IN_BAND) // self.full.rows
+        bands = self.kernel.let(greatest((self.blocks + most // 2) // most, 1))
+        return bands, self.kernel.let(ceil_divided(self.blocks, bands))
 
     def _runs(self) -> list[_Panels]:
         full, columns = self.full, self.columns
@@ -254,7 +264,15 @@ class _Multiplication:
             runs.append(_Panels(whole, 1, Tile(full.rows, widths), rest))
         return runs
 
-    def _tile(self, batch: Point, run: _Panels, panel: Int, block: Int, weights: Memory) -> None:
+    def _tile(
+        self,
+        batch: Point,
+        run: _Panels,
+        panel: Int,
+        block: Int,
+        weights: Memory,
+        fetch: Callable[[Int], None] | None = None,
+    ) -> None:
         """One tile and its epilogue."""
         kernel, product, tile, rows = self.kernel, self.product, run.tile, self.rows
         top = kernel.let(block * tile.rows)
@@ -263,7 +281,6 @@ class _Multiplication:
         numbers = [top + i if is_whole else least(top + i, rows - 1) for i in range(tile.rows)]
         lefts = [product.left(batch, number) for number in numbers]
         totals = kernel.scratch(product.arithmetic.dtype, tile.rows, tile.columns)
-        fetch = prefetch_share(weights, block, self.blocks) if self.is_streamed else None
 
         def multiply(heights: Sequence[int]) -> None:
             height, *taller = heights

@@ -23,7 +23,7 @@ from ....codegen.expressions import (
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Fn, Value, ops, types
 from .approximations import exp_of_negative
-from .group import Group
+from .group import Group, is_large
 
 
 class Accumulator:
@@ -65,7 +65,7 @@ def fold(
 
 
 def write_reduce(group: Group, op: ops.Reduce, x: Value) -> None:
-    kernel, parallel = group.kernel, group.is_large(x.type.size, 2)
+    kernel, parallel = group.kernel, is_large(x.type.size, 2)
     extents = kernel.shape(ops.by_role(x.shape, op.axes))
     identity = scalars.number(op.fn.identity(x.dtype), types.accumulator(x.dtype))
 
@@ -113,7 +113,7 @@ def _each_row(
     """Copy each row of `x` while reducing it by `fn`. `rest` gives the map for its elements."""
     kernel = group.kernel
     *outer, length = kernel.shape(x.shape)
-    with kernel.loops(outer, parallel=group.is_large(x.type.size, 8)) as index:
+    with kernel.loops(outer, parallel=is_large(x.type.size, 8)) as index:
         row = kernel.scratch(types.FLOAT32, length + group.cpu.lanes()).reshaped([length])
 
         def copied(i: Index) -> Expr:

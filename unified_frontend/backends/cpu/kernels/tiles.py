@@ -13,6 +13,7 @@ from ....codegen.expressions import (
     Expr,
     Int,
     Point,
+    Position,
     dtype_of,
     lanes,
     least,
@@ -76,6 +77,10 @@ class Tile:
     @property
     def columns(self) -> int:
         return sum(self.widths)
+
+    def vectors(self, first: Int) -> list[Position]:
+        """The lanes of each, for a tile that starts at this column."""
+        return [lanes(first + sum(self.widths[:j]), n) for j, n in enumerate(self.widths)]
 
     @staticmethod
     def choose(cpu: Cpu, dtype: DType, rows: Int, columns: Int) -> Tile:

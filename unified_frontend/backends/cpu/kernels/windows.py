@@ -37,7 +37,7 @@ from ....codegen.expressions import (
     widest,
 )
 from ....ir import Fn, Value, Window, WindowAxis, dims, ops, types
-from .group import Group
+from .group import Group, is_large
 
 Step = Callable[[Expr, Expr], Expr]
 """From a running total and an element, the next total."""
@@ -123,7 +123,7 @@ def _slide(
         inner = 0
     elif not isinstance(inner, int):
         inner = kernel.let(tirx.Select(inner >= count, inner, int64(0)))
-    with kernel.loops(rows, parallel=group.is_large(result.type.size, *window.sizes)) as row:
+    with kernel.loops(rows, parallel=is_large(result.type.size, *window.sizes)) as row:
         if not is_int(inner, 0):
             with kernel.loop((inner + count - 1) // count) as i:
                 blocks(row, kernel.let(begin + least(i * count, inner - count)), count, True)

@@ -19,6 +19,8 @@ from ....codegen.expressions import (
     Int,
     Point,
     Position,
+    ceil_divided,
+    greatest,
     lane_count,
     lanes,
     least,
@@ -27,7 +29,7 @@ from ....codegen.expressions import (
     unravel,
 )
 from ....codegen.kernel import Kernel, Memory
-from ....ir import Array, TensorType, Value, WindowAxis, dims, ops
+from ....ir import Array, Dim, TensorType, Value, WindowAxis, dims, ops
 from ....ir.types import FLOAT32
 from ....plan import Packed
 from .group import Group, estimate, fewest
@@ -36,6 +38,7 @@ from .tiles import Arithmetic, Tile, pack_panels, prefetch_share
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # with infinity; these round less than 1 and 2
 _OUT, _IN = 4, 6
 _PLACES = _IN**2
+_TYPICAL_SIDE = 256  # of an image whose size is open
 _CACHED_BYTES = 600_000  # for the transformed patches of one block
 
 
@@ -56,13 +59,20 @@ def pays_off(op: ops.Conv, x: Value, weights: Value) -> bool:
     result = op.infer(x.type, weights.type)
     if op.window.axes != (WindowAxis(3),) * 2 or op.groups > 1 or x.dtype != FLOAT32:
         return False
-    if not weights.made_by(ops.Constant) or not dims.is_static(*result.shape[1:]):
+    if not weights.made_by(ops.Constant):
         return False
-    height, width, inputs, outputs = dims.as_ints([*result.shape[1:3], *weights.shape[2:]])
+    (height, width), (inputs, outputs) = (
+        _typical(result.shape[1:3]),
+        dims.as_ints(weights.shape[2:]),
+    )
     patches = -(-height // _OUT) * -(-width // _OUT)
     # In products. Reading the four times larger weights costs as much as six more patches.
     cost = _PLACES * (patches + 6) * inputs * outputs + 700 * patches * (inputs + outputs)
     return min(height, width) >= _OUT and cost < 0.8 * 9 * height * width * inputs * outputs
+
+
+def _typical(sizes: Sequence[Dim]) -> list[int]:
+    return [estimate(size, unknown=_TYPICAL_SIDE) for size in sizes]
 
 
 def _combined(kernel: Kernel, matrix: Array, xs: Sequence[Expr]) -> list[Expr]:
@@ -99,10 +109,19 @@ class _Winograd:
 
     def __init__(self, group: Group, x: Value, weights: Value) -> None:
         self.group, self.kernel, self.x, self.weights = group, group.kernel, x, weights
-        self.sizes = [size - 2 for size in dims.as_ints(x.shape[1:3])]
+        sizes = [size - 2 for size in x.shape[1:3]]
+        self.sizes = [self.kernel.let(size - 2) for size in self.kernel.shape(x.shape[1:3])]
+        self.may_be_small = not dims.is_static(*sizes)
+        """Then a patch may reach past the input, where it reads the last element again."""
         self.inputs, self.outputs = dims.as_ints(weights.shape[2:])
-        self.grid = (x.shape[0], *(-(-size // _OUT) for size in self.sizes))
-        self.block = _block_size(fewest(*self.grid), self.inputs, self.outputs)
+        self.grid = [
+            self.kernel.size(x.shape[0]),
+            *(self.kernel.let(ceil_divided(n, _OUT)) for n in self.sizes),
+        ]
+        per_image = math.prod(-(-size // _OUT) for size in _typical(sizes))
+        self.block = _block_size(fewest(x.shape[0]) * per_image, self.inputs, self.outputs)
+        self.by_blocks = estimate(dims.ceil_div(x.shape[0] * per_image, self.block)) not in (1, 3)
+        """Whether threads share the blocks, and not the work within each."""
         self.tile = tile = Tile.choose(group.cpu, FLOAT32, self.block, self.outputs)
         self.panels, self.strips = -(-self.outputs // tile.columns), -(-self.block // tile.rows)
         self.product_shape = [self.strips * tile.rows, self.panels * tile.columns]
@@ -112,8 +131,7 @@ class _Winograd:
 
     def write(self) -> None:
         group, kernel, block = self.group, self.kernel, self.block
-        patches = product(kernel.shape(self.grid))
-        by_blocks = estimate(dims.ceil_div(dims.product(self.grid), block)) not in (1, 3)
+        patches, by_blocks = product(self.grid), self.by_blocks
         skew = group.cpu.lanes()  # so that the places do not share a set of the cache
         with kernel.loop((patches + block - 1) // block, parallel=by_blocks) as number:
             first = kernel.let(number * block)
@@ -130,17 +148,24 @@ class _Winograd:
 
     def _corner(self, patch: Int) -> tuple[Point, Point]:
         """Where a patch is. The last of a row or column is moved back inside, by so much."""
-        let, (image, *cell) = self.kernel.let, unravel(patch, self.kernel.shape(self.grid))
-        starts = [let(least(i * _OUT, n - _OUT)) for i, n in zip(cell, self.sizes, strict=True)]
+        let, (image, *cell) = self.kernel.let, unravel(patch, self.grid)
+        starts = [
+            let(least(i * _OUT, greatest(n - _OUT, 0)))
+            for i, n in zip(cell, self.sizes, strict=True)
+        ]
         moved = [let(i * _OUT - start) for i, start in zip(cell, starts, strict=True)]
         return [let(image), *starts], moved
+
+    def _input(self, image: Int, place: Point, channels: Position) -> Expr:
+        if self.may_be_small:
+            place = [least(i, size + 1) for i, size in zip(place, self.sizes, strict=True)]
+        return self.group.wide(self.x, [image, *place, channels])
 
     def _read(self, at: Point, data: Memory, slot: Int, channels: Position) -> None:
         kernel, count, (image, top, left) = self.kernel, lane_count(channels), at
         half, vector = kernel.scratch(FLOAT32, _IN, _IN, count), lanes(0, count)
         with kernel.loop(_IN) as j:
-            indices = ([image, top + i, left + j, channels] for i in range(_IN))
-            column = [self.group.wide(self.x, index) for index in indices]
+            column = [self._input(image, [top + i, left + j], channels) for i in range(_IN)]
             for k, value in enumerate(_combined(kernel, _DATA, column)):
                 half.store([k, j, vector], value)
         with kernel.loop(_IN) as i:
@@ -181,8 +206,8 @@ class _Winograd:
             with kernel.otherwise():
                 self._convolve(at, channels, totals)
             with (
-                kernel.loop(_OUT - moved[0], start=moved[0]) as i,
-                kernel.loop(_OUT - moved[1], start=moved[1]) as j,
+                kernel.loop(least(self.sizes[0], _OUT) - moved[0], start=moved[0]) as i,
+                kernel.loop(least(self.sizes[1], _OUT) - moved[1], start=moved[1]) as j,
             ):
                 index = [image, top + i, left + j, channels]
                 self.group.write(index, totals([i, j, lanes(0, count)]))
@@ -207,6 +232,6 @@ class _Winograd:
             total = kernel.variable(splat(scalars.number(0, FLOAT32), lane_count(channels)))
             with kernel.loop(9 * self.inputs) as term:
                 row, column, channel = unravel(term, [3, 3, self.inputs])
-                element = wide(self.x, [image, top + i + row, left + j + column, channel])
+                element = self._input(image, [top + i + row, left + j + column], channel)
                 total.value += element * wide(self.weights, [row, column, channel, channels])
             totals.store([i, j, lanes(0, lane_count(channels))], total.value)

@@ -154,7 +154,9 @@ def _needs_memory(node: Node, position: int) -> bool:
         return position > 0
     if isinstance(op, ops.Conv):
         return position == 0 and not ops.is_depthwise(op, *node.inputs)
-    return position == 0 and (isinstance(op, ops.Gather) or (isinstance(op, ops.Dot) and op.widens))
+    if isinstance(op, ops.Dot):  # a tile would convert its left operand one element at a time
+        return position == 0 and (op.widens or bool(node.inputs[0].made_by(ops.Cast)))
+    return position == 0 and isinstance(op, ops.Gather)
 
 
 def _only_widens(node: Node) -> bool:

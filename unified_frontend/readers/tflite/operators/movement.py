@@ -8,6 +8,7 @@ from typing import Any
 from ....errors import ensure
 from ....ir import Dim, Fn, Shape, Value, dims, ops, types
 from ....library import padding, rearrange
+from ..list_updates import updated_list
 from ..subgraphs import Site
 from ..table import as_stored, operator
 from ..tensors import Tensor
@@ -139,8 +140,19 @@ def _alike(site: Site, parts: Sequence[Value]) -> list[Value]:
 
 @as_stored("CONCATENATION")
 def concatenation(*parts: Value, axis: int, fused_activation_function: str, site: Site) -> Value:
-    joined = ops.concat([x if x.rank else x[None] for x in _alike(site, parts)], axis)
     ensure(fused_activation_function == "NONE" or site.output.is_float, "it has an activation")
+    is_plain = (
+        axis == 0
+        and len(parts) == 3
+        and parts[1].shape[:1] == (1,)
+        and not site.output.is_quantized
+    )
+    if is_plain and (found := updated_list(site)):
+        items, index = map(site.frame.value, found)
+        item = ops.conform(parts[1][0], items.shape[1:])
+        joined = ops.scatter(items, {0: index}, item, bounds=ops.Bounds.STRICT, is_unique=True)
+    else:
+        joined = ops.concat([x if x.rank else x[None] for x in _alike(site, parts)], axis)
     return activate(joined, fused_activation_function)
 
 

@@ -1,0 +1,23 @@
+"""Moves elements between the lanes of vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ....codegen.expressions import Expr, shuffle
+from ....codegen.kernel import Kernel
+
+
+def transposed(kernel: Kernel, rows: Sequence[Expr]) -> list[Expr]:
+    """Of a square of vectors, whose number is a power of two."""
+    count, vectors = len(rows), [*map(kernel.let, rows)]
+    half = count // 2
+    zipped = [lane + side for lane in range(count) for side in (0, count)]
+    for _ in range(half.bit_length()):
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [
+            kernel.let(shuffle(pair, part))
+            for pair in pairs
+            for part in (zipped[:count], zipped[count:])
+        ]
+    return vectors

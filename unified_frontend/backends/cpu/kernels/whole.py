@@ -1,0 +1,45 @@
+"""The kernel of an `Algorithm`, whose operands and results are all in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tvm import tirx
+
+from ....codegen.expressions import Expr, Int, divided, lanes, product, width
+from ....codegen.kernel import Kernel, Memory
+from ....ir import Node
+from ..processor import Cpu
+from .group import is_large
+
+
+class Whole:
+    def __init__(self, node: Node, cpu: Cpu) -> None:
+        self.node, self.cpu = node, cpu
+        self.kernel = Kernel([value.type for value in node.outputs], threaded=cpu.threaded)
+        self.inputs = [*map(self.kernel.input, node.inputs)]
+
+    @contextmanager
+    def matrices(self, *ranks: int) -> Iterator[list[Memory]]:
+        """For each item of the batch, the operands and then the results, which have these ranks."""
+        tensors = [*self.inputs, *self.kernel.outputs]
+        batch = tensors[0].shape[: len(tensors[0].shape) - ranks[0]]
+        parallel = is_large(self.node.inputs[0].type.size, 16)
+        with self.kernel.loop(product(batch), parallel=parallel) as item:
+            pairs = zip(tensors, ranks, strict=True)
+            yield [x.reshaped([-1, *x.shape[len(x.shape) - n :]]).row(item) for x, n in pairs]
+
+    def copy(self, source: Memory, target: Memory, length: Int) -> None:
+        count = self.cpu.lanes(self.node.inputs[0].dtype.itemsize)
+        vectors, rest = divided(length, count)
+        with self.kernel.loop(vectors) as i:
+            target[lanes(i * count, count)] = source[lanes(i * count, count)]
+        with self.kernel.loop(rest, start=vectors * count) as i:
+            target[i] = source[i]
+
+
+def in_any_lane(flags: Expr) -> Expr:
+    if width(flags) == 1:
+        return flags
+    return tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", flags)

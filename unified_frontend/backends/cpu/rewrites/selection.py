@@ -1,0 +1,64 @@
+"""Brings sorts and `argmax` to forms that vectors can do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ....ir import Algorithm, Dim, Fn, TensorType, Value, dims, ops, types
+from ....ir.patterns import Rules, made_by, rule, var
+from ....ir.types import INT32, INT64
+from ....library.selection import integer_keys
+from ....passes import Pass
+
+_SORT = made_by(ops.ArgSort, var("x"), name="op").where(lambda _, match: not match["op"].before)
+_SHORTEST = 32  # elements of an axis
+
+
+@dataclass(frozen=True)
+class Least(Algorithm):
+    """The start of the order of signed integers, along the last axis."""
+
+    count: Dim
+
+    def infer(self, keys: TensorType) -> TensorType:
+        return TensorType(INT64, (*keys.shape[:-1], self.count))
+
+    def decompose(self, keys: Value) -> Value:
+        return ops.slice_axis(ops.argsort(keys, -1), -1, 0, self.count)
+
+
+def _first(op: ops.ArgSort, x: Value, count: Dim) -> Value:
+    keys = ops.move_axis(integer_keys(x), op.axis, -1)
+    return ops.move_axis(Least(count)(~keys if op.descending else keys), -1, op.axis)
+
+
+@rule(made_by(ops.Slice, _SORT.read_once(), name="cut"))
+def _top_k(cut: ops.Slice, op: ops.ArgSort, x: Value) -> Value | None:
+    """argsort(x)[:k] → the least k of integer keys"""
+    if cut.steps[op.axis] != 1 or cut.starts[op.axis] != 0:
+        return None
+    return cut(_first(op, x, cut.shape[op.axis]))
+
+
+@rule(_SORT)
+def _sort(op: ops.ArgSort, x: Value) -> Value:
+    """argsort(x) → all of that order"""
+    return _first(op, x, x.shape[op.axis])
+
+
+@rule(made_by(ops.ArgReduce, var("x"), name="op"))
+def _arg_reduce(op: ops.ArgReduce, x: Value) -> Value | None:
+    """argmax(x) → min(the positions where x is max(x), or NaN)"""
+    length = x.shape[op.axis]
+    if op.axis == x.rank - 1 and dims.at_least(_SHORTEST, length):
+        return None
+    is_best = Fn.EQ(x, ops.reduce(x, op.fn, [op.axis], keep=True))
+    is_best = is_best | Fn.IS_NAN(x) if types.is_float(x.dtype) else is_best
+    positions = ops.cast(ops.iota(length, axis=op.axis, rank=x.rank), INT32)
+    candidates = ops.where(is_best, positions, dims.UNBOUNDED)
+    return ops.cast(ops.reduce(candidates, Fn.MIN, [op.axis], keep=True), INT64)
+
+
+partial_sorts = Pass("partial_sorts", Rules(_top_k))
+"""Goes first, since the other would replace the sort before its slice is seen."""
+vector_selection = Pass("vector_selection", Rules(_sort, _arg_reduce))
