@@ -1,7 +1,6 @@
 """Each library is built with a C compiler alone, run, and compared with an independent answer."""
 
 import shutil
-import subprocess
 
 import jax
 import jax.numpy as jnp
@@ -11,33 +10,10 @@ import onnxruntime
 import pytest
 
 import unified_frontend as uf
+from tests.exporting.programs import example, program
 from tests.models import NETWORKS, X, accumulator, onnx_network, onnx_text
 from tests.support import assert_same
 from unified_frontend.testing import TFLiteBuilder
-
-STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
-
-
-def run(folder, *command):
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def example(folder, inputs, like, *sizes, compiler=("cc",), runner=()):
-    """The outputs of `example.c`, in the types and shapes of `like`."""
-    run(folder, *compiler, *STRICT, "-std=c99", "example.c", "model.a", "-lm", "-lpthread")
-    for i, x in enumerate(inputs):
-        x.tofile(folder / f"in{i}")
-    files = [f"in{i}" for i in range(len(inputs))] + [f"out{i}" for i in range(len(like))]
-    run(folder, *runner, "./a.out", *files, *sizes)
-    return [np.fromfile(folder / f"out{i}", y.dtype).reshape(y.shape) for i, y in enumerate(like)]
-
-
-def program(folder, text, *libraries):
-    (folder / "main.c").write_text("#include <stdio.h>\n#include <stdlib.h>\n" + text)
-    run(folder, "cc", "main.c", *(libraries or ["model.a"]), "-lm", "-lpthread")
-    return run(folder, "./a.out").split()
 
 
 def convolutions(batch="1"):
@@ -216,18 +192,6 @@ def test_refusals(signature, options, message, tmp_path):
     with pytest.raises(uf.FrontendError, match=message):
         uf.export(onnx_text(f"g {signature}"), tmp_path, **options)
     assert not [*tmp_path.iterdir()]
-
-
-@pytest.mark.skipif(
-    not shutil.which("qemu-aarch64"), reason="it needs qemu-user and a cross compiler"
-)
-def test_arm(tmp_path):
-    model, x, expected = convolutions()
-    uf.export(model, tmp_path, target="raspberry-pi-5", threads=2)
-    compiler, runner = ["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64", "-cpu", "cortex-a76"]
-    assert_same(
-        example(tmp_path, [x], expected, compiler=compiler, runner=runner), expected, atol=1e-4
-    )
 
 
 def test_the_command(command, tmp_path):

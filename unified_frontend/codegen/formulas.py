@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tvm import tirx
 
-from ..ir import Dim, Fn, Node, Op, Value, dims, ops, types
+from ..ir import Dim, Node, Op, Value, dims, ops, types
 from . import scalars
 from .expressions import (
     Element,
@@ -33,8 +33,6 @@ from .expressions import (
 from .fixed_point import high_product
 from .kernel import Scope, held_as
 
-Overrides = dict[Fn, Callable[..., Expr]]
-
 
 class Formula:
     """One node, with its operands as `Element`s."""
@@ -44,7 +42,7 @@ class Formula:
         scope: Scope,
         node: Node,
         operands: Sequence[Element],
-        overrides: Overrides | None = None,
+        overrides: scalars.Overrides | None = None,
     ) -> None:
         self.scope, self.node, self.operands, self.overrides = scope, node, operands, overrides
         (self.output,) = node.outputs

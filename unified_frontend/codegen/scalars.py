@@ -37,6 +37,9 @@ C_LIBRARY = {
 }
 """On floats these call the C library, one element at a time."""
 
+Overrides = dict[DType, dict[Fn, Callable[..., Expr]]]
+"""Other formulas for functions, by the type of float that they are computed in."""
+
 _ARITHMETIC = {Fn.ADD: tirx.Add, Fn.SUB: tirx.Sub, Fn.MUL: tirx.Mul, Fn.DIV: tirx.Div}
 _COMPARISONS = {Fn.EQ: tirx.EQ, Fn.NE: tirx.NE, Fn.LT: tirx.LT, Fn.LE: tirx.LE}
 _BITWISE = {Fn.AND: tirx.bitwise_and, Fn.OR: tirx.bitwise_or, Fn.XOR: tirx.bitwise_xor}
@@ -151,9 +154,9 @@ def apply(
     fn: Fn,
     dtype: DType,
     *operands: Expr,
-    overrides: dict[Fn, Callable[..., Expr]] | None = None,
+    overrides: Overrides | None = None,
 ) -> Expr:
-    """`fn` on operands of `dtype`. `overrides` are other formulas for float32."""
+    """`fn` on operands of `dtype`."""
     if fn is Fn.SELECT:
         return select(*operands)
     if dtype == BOOL:
@@ -161,8 +164,8 @@ def apply(
     if types.is_integer(dtype):
         return _on_integers(scope, fn, dtype, *widest(*operands))
     wide = widest(*(widen(x, dtype) for x in operands))
-    if overrides and fn in overrides and types.accumulator(dtype) == FLOAT32:
-        result = overrides[fn](scope, *wide)
+    if overrides and (override := overrides[types.accumulator(dtype)].get(fn)):
+        result = override(scope, *wide)
     else:
         result = _on_floats(scope, fn, *wide)
     return result if dtype_of(result) == "bool" else rounded(scope, result, dtype)

@@ -154,12 +154,30 @@ def _(op: ops.Scatter, writer: Writer) -> None:
 def _(op: ops.Cumulative, writer: Writer) -> None:
     kernel, dtype = writer.kernel, writer.node.inputs[0].dtype
     others, length, at = writer.lines(op.axis)
+    is_strided = any(size != 1 for size in writer.node.inputs[0].shape[op.axis + 1 :])
+    if is_strided and not kernel.on_device and types.accumulator(dtype) == dtype:
+        return _by_rows(op, writer)
     with kernel.loops(others, parallel=True) as line:
         total = kernel.variable(scalars.number(op.fn.identity(dtype), types.accumulator(dtype)))
         with kernel.loop(length) as i:
             x = scalars.widen(writer.inputs[0](at(line, i)), dtype)
             total.value = scalars.combine(kernel, op.fn, total.value, x)
             kernel.outputs[0].store(at(line, i), scalars.rounded(kernel, total.value, dtype))
+    return None
+
+
+def _by_rows(op: ops.Cumulative, writer: Writer) -> None:
+    """All lines at once, so that memory is read in order."""
+    kernel, shape, dtype = writer.kernel, writer.inputs[0].shape, writer.node.inputs[0].dtype
+    shape = [product(shape[: op.axis]), shape[op.axis], product(shape[op.axis + 1 :])]
+    x, totals = (tensor.reshaped(shape) for tensor in (*writer.inputs, *kernel.outputs))
+    identity = scalars.number(op.fn.identity(dtype), dtype)
+    with kernel.loops(shape) as (outer, i, inner):
+        before = tirx.if_then_else(int64(i) > 0, totals([outer, i - 1, inner]), identity)
+        totals.store(
+            [outer, i, inner],
+            scalars.combine(kernel, op.fn, kernel.let(before), x([outer, i, inner])),
+        )
 
 
 @write.register

@@ -41,6 +41,9 @@ def pad_border(x: Value, low: Sequence[Dim], high: Sequence[Dim], border: Border
     for axis, (before, after) in enumerate(zip(low, high, strict=True)):
         if before == after == 0:
             continue
+        if (mirrored := _mirrored(x, axis, before, after, border)) is not None:
+            x = mirrored
+            continue
         skipped = dims.maximum(-before, 0)
         length = x.shape[axis] - skipped - dims.maximum(-after, 0)
         count = before + x.shape[axis] + after
@@ -49,3 +52,17 @@ def pad_border(x: Value, low: Sequence[Dim], high: Sequence[Dim], border: Border
         index = border.fold(ops.iota(count) - (before + skipped), length) + skipped
         x = ops.take(x, index, axis)
     return x
+
+
+def _mirrored(x: Value, axis: int, before: Dim, after: Dim, border: Border) -> Value | None:
+    """A short reflection as slices, which copy whole vectors and follow a change of layout."""
+    gap, length = int(border is Border.REFLECT), x.shape[axis]
+    if border not in (Border.REFLECT, Border.SYMMETRIC) or not dims.are_counts(before, after):
+        return None
+    if not dims.at_least(length - gap, dims.maximum(before, after)):
+        return None
+    ends = (
+        ops.slice_axis(x, axis, gap, before),
+        ops.slice_axis(x, axis, length - gap - after, after),
+    )
+    return ops.concat([ops.reverse(ends[0], [axis]), x, ops.reverse(ends[1], [axis])], axis)

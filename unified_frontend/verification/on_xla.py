@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from jaxlib import _jax
+from jaxlib.cpu import _lapack
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 
@@ -18,6 +19,9 @@ from ..readers.stablehlo.interface import output_names, platform_index
 from ..readers.stablehlo.module import CONSTANTS, Function, Module
 from . import xla_quantized
 from .native import UNAVAILABLE, Job, Run
+
+_SHORTCUTS = ("xla_cpu_enable_fast_min_max", "xla_allow_excess_precision")
+"""They drop NaNs, and roundings to 16 bits."""
 
 
 def prepare(job: Job) -> Run:
@@ -43,7 +47,8 @@ def prepare(job: Job) -> Run:
     )
     device, options = jax.devices("cpu")[0], _jax.CompileOptions()
     if job.threads is None:
-        options.env_option_overrides = [("xla_cpu_enable_fast_min_max", False)]  # it drops NaNs
+        options.env_option_overrides = [(flag, False) for flag in _SHORTCUTS]
+    _lapack.initialize()  # JAX does it when it lowers a factorization, and XLA crashes without
     executable = device.client.compile_and_load(code, [device], options)
 
     result_types = list(signature.results)

@@ -26,7 +26,7 @@ ANY_CPU = [
 """LLVM builds the tiles of any of these for this machine, in as many instructions as it takes."""
 
 
-_SDOT = replace(next(x for x in DOT_INSTRUCTIONS if "dotprod" in x.features), intrinsic=None)
+_SDOT = replace(next(x for x in DOT_INSTRUCTIONS if x.picks_lane), intrinsic=None)
 LIKE_ARM = Cpu(16, 32, (_SDOT, PAIRED_PRODUCTS), threaded=False, byte_instruction=_SDOT)
 """Arm's tiles and signed bytes, with plain arithmetic in the place of `sdot`."""
 

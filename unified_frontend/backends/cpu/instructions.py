@@ -38,10 +38,16 @@ class DotInstruction:
     lanes: int
     """The most that it takes. It has a form for each power of two from 4 up to this."""
     intrinsic: str | None
-    """LLVM's name for `(total, left, right)`, with fields for the `lanes`, `bytes` or `bits`."""
+    """LLVM's name for `(total, left, right)`, with a field for the `bits` of a vector."""
+    rows: int = 1
+    """With 2, it multiplies matrices: 2 rows by 2 columns give the 4 lanes, row by row."""
+    picks_lane: bool = False
+    """Its last operand may be any one lane of a vector, so that one load serves several steps."""
 
 
-_SDOT = "llvm.aarch64.neon.sdot.v{lanes}i32.v{bytes}i8"
+_SDOT, _UDOT, _SMMLA, _UMMLA = (
+    f"llvm.aarch64.neon.{name}.v4i32.v16i8" for name in ("sdot", "udot", "smmla", "ummla")
+)
 _VPDPBUSD, _VPDPWSSD = "llvm.x86.avx512.vpdpbusd.{bits}", "llvm.x86.avx512.vpdpwssd.{bits}"
 
 PAIRED_PRODUCTS = DotInstruction((), INT16, INT16, depth=2, lanes=16, intrinsic=None)
@@ -50,7 +56,10 @@ PAIRED_PRODUCTS = DotInstruction((), INT16, INT16, depth=2, lanes=16, intrinsic=
 DOT_INSTRUCTIONS = (
     DotInstruction(("avx512vnni", "avx512vl"), UINT8, INT8, depth=4, lanes=16, intrinsic=_VPDPBUSD),
     DotInstruction(("avxvnni",), UINT8, INT8, depth=4, lanes=8, intrinsic=_VPDPBUSD),
-    DotInstruction(("dotprod",), INT8, INT8, depth=4, lanes=4, intrinsic=_SDOT),
+    DotInstruction(("i8mm",), INT8, INT8, depth=8, lanes=4, intrinsic=_SMMLA, rows=2),
+    DotInstruction(("i8mm",), UINT8, UINT8, depth=8, lanes=4, intrinsic=_UMMLA, rows=2),
+    DotInstruction(("dotprod",), INT8, INT8, depth=4, lanes=4, intrinsic=_SDOT, picks_lane=True),
+    DotInstruction(("dotprod",), UINT8, UINT8, depth=4, lanes=4, intrinsic=_UDOT, picks_lane=True),
     DotInstruction(
         ("avx512vnni", "avx512vl"), INT16, INT16, depth=2, lanes=16, intrinsic=_VPDPWSSD
     ),

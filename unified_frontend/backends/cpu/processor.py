@@ -9,6 +9,7 @@ import numpy as np
 from tvm.target import codegen
 
 from ...ir import DType
+from ...ir.types import INT8
 from .instructions import (
     DOT_INSTRUCTIONS,
     PAIRED_PRODUCTS,
@@ -38,7 +39,9 @@ class Cpu:
         shorts = [
             x for x in SHORT_DOT_INSTRUCTIONS if 4 * x.lanes == unit.bytes and has(x.features)
         ]
-        on_bytes = next((dot for dot in dots if dot.right.itemsize == 1), next(iter(shorts), None))
+        on_bytes = next(
+            (x for x in dots if x.right == INT8 and x.rows == 1), next(iter(shorts), None)
+        )
         return Cpu(unit.bytes, unit.registers, tuple(dots), threaded, on_bytes)
 
     def lanes(self, itemsize: int = 4) -> int:

@@ -43,8 +43,8 @@ def _of_input(graph: GraphProto, name: str, items: Mapping[str, Any]) -> Scaling
         elif node.op_type in ("DequantizeLinear", "QGemm") or node.op_type.startswith("QLinear"):
             positions = (i for i, operand in enumerate(operands) if operand in names)
             found += (_scaling(node, i + 1, items, operands[i] == name) for i in positions)
-    are_same = all(x and found[0] and all(map(np.array_equal, x, found[0])) for x in found)
-    return found[0] if found and are_same else None
+    distinct = {x and (x.scales.tobytes(), x.zero_points.tobytes(), x.axis) for x in found}
+    return found[0] if len(distinct) == 1 else None
 
 
 def _of_output(
@@ -71,4 +71,4 @@ def _scaling(
     attributes = {attribute.name: attribute.i for attribute in node.attribute}
     if scale.size != 1 and (not is_by_axis or attributes.get("block_size") or not scale.size):
         return None
-    return Scaling(scale, zero_point, attributes.get("axis", 1))
+    return Scaling(scale, zero_point, attributes.get("axis", 1) * (scale.size > 1))

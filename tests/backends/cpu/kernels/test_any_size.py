@@ -106,6 +106,41 @@ def test_winograd(data):
     )
 
 
+def test_winograd_at_open_sizes_down_to_one_position():
+    kernel, window = numbers("float32", 3, 3, 64, 70), Window.of([3, 3], low=[1, 1], high=[1, 1])
+    shape = (*map(dims.symbol, "nhw"), 64)
+    graph = graph_of(lambda x: ops.conv(x, ops.constant(kernel), window, NHWC), ("float32", shape))
+    assert "winograd" in chosen_kernels(graph)
+    model = guarded_model(graph, Cpu.of(this_machine()))
+    for sizes in [(1, 1, 1), (2, 3, 9), (1, 6, 2), (0, 4, 4), (2, 21, 30)]:
+        x = numbers("float32", *sizes, 64)
+        x[:, 0, 0, 0] = np.nan if sizes[2] == 2 else 1
+        assert_same(model(fenced(x)), runner(graph, "evaluate")(x), atol=2e-3)
+
+
+@examples(2)
+def test_large_weights_pass_by_bands_of_rows(data):
+    x, matrix = (
+        numbers("float32", data.draw(st.integers(300, 450)), 600),
+        numbers("float32", 600, 150),
+    )
+    compare(data, lambda x: ops.matmul(x, ops.constant(matrix)), x)
+
+
+def test_float16_is_widened_once():
+    x, kernel = (
+        numbers("float32", *n).astype("float16") for n in [(1, 22, 22, 64), (3, 3, 64, 64)]
+    )
+
+    def layers(x):
+        y = ops.conv(x, ops.constant(kernel), Window.of([3, 3]), NHWC)
+        return y, ops.matmul(x, ops.constant(kernel[0, 0]))
+
+    graph = graph_of(layers, x)
+    assert "winograd" in chosen_kernels(graph)
+    assert_same(runner(graph, "compile")(x), runner(graph, "evaluate")(x), rtol=1e-3, atol=1e-3)
+
+
 @examples(5)
 def test_pools(data):
     window, x = window_and_image(data, "float32", data.draw(CHANNELS))

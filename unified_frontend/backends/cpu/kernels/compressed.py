@@ -12,6 +12,7 @@ leaves the others. So the rounded activations are stored in that order too.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -38,7 +39,7 @@ from ....ir import Fn, Value, dims, ops, uniform
 from ....ir.ops.compressed import WORD
 from ....ir.types import FLOAT32, INT8, INT16, INT32, UINT8
 from ..instructions import DotInstruction, ShortDotInstruction
-from .dots import as_bytes, as_words, dot_step, short_step, widened_pairs
+from .dots import as_bytes, as_words, dot_step, one_word, short_step, widened_pairs
 from .group import Group, fewest, is_large
 from .products import row_indexer
 from .reductions import across_lanes
@@ -203,7 +204,8 @@ class _Rounded(_Product):
         instruction, kernel = group.cpu.byte_instruction, self.kernel
         assert op.rounded_run is not None and instruction is not None
         self.run, self.instruction = op.rounded_run, instruction
-        self.height = 8 if group.cpu.registers >= 32 else 4
+        self.picks_lane = isinstance(instruction, DotInstruction) and instruction.picks_lane
+        self.height = 8 if group.cpu.registers >= 32 and not self.picks_lane else 4
         self.runs, self.fields = -(-self.length // self.run), 8 // self.bits
         self.is_flipped = (
             self.bits == 8 and isinstance(instruction, DotInstruction) and instruction.left == INT8
@@ -297,16 +299,29 @@ class _Rounded(_Product):
         shift: int,
         mask: int,
     ) -> list[list[Expr]]:
-        kernel, count = self.kernel, self.run // WORD // self.fields
+        """Each step takes one word of the weights, or as many as a vector of activations needs."""
+        loaded = self.lanes if self.picks_lane else 1
+        kernel, per_step = self.kernel, max(loaded, self.fields)
+        count = self.run // WORD // per_step
         totals = [[kernel.variable(start) for _ in self.starts] for start in starts]
         with kernel.loop(count) as number:
-            words = self.words(panel, run * count + number)
-            for field in range(self.fields):
-                place = field * self.bits + shift
-                vectors = [kernel.let(_fields(word, place, mask * 0x01010101)) for word in words]
-                for row, line in zip(rows, totals, strict=True):
-                    terms = self.codes([row, run, number * self.fields + field])
-                    spread = kernel.let(splat(terms, self.lanes))
+            first = (run * count + number) * (per_step // self.fields)
+            words = functools.cache(lambda i: self.words(panel, first + i))
+            terms = functools.cache(
+                lambda i, j: kernel.let(
+                    self.codes([rows[i], run, lanes(number * per_step + j * loaded, loaded)])
+                )
+            )
+            for term in range(per_step):
+                place = term % self.fields * self.bits + shift
+                vectors = [
+                    kernel.let(_fields(x, place, mask * 0x01010101))
+                    for x in words(term // self.fields)
+                ]
+                for i, line in enumerate(totals):
+                    spread = kernel.let(
+                        one_word(terms(i, term // loaded), term % loaded, self.lanes)
+                    )
                     for total, codes in zip(line, vectors, strict=True):
                         total.value = step(total.value, codes, spread)
         return [[total.value for total in line] for line in totals]

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import operator
 
+import numpy as np
 from tvm import tirx
 
 from ....codegen import scalars
-from ....codegen.expressions import Expr, dtype_of, shuffle, vector, width
+from ....codegen.expressions import Expr, dtype_of, shuffle, splat, vector, width
 from ..instructions import DotInstruction, ShortDotInstruction
 
 
@@ -21,14 +22,24 @@ def as_bytes(words: Expr) -> Expr:
     return tirx.reinterpret(vector("int8", 4 * width(words)), words)
 
 
+def one_word(terms: Expr, position: int, count: int) -> Expr:
+    """An int32 of a vector, in each of `count` lanes."""
+    words = tirx.reinterpret(
+        vector("int32", width(terms) * np.dtype(dtype_of(terms)).itemsize // 4), terms
+    )
+    if width(words) == 1:
+        return splat(words, count)
+    return shuffle([words] * (count // width(words)), [position] * count)  # TVM's cannot lengthen
+
+
 def dot_step(instruction: DotInstruction, total: Expr, left: Expr, right: Expr) -> Expr:
     count = width(total)
     if instruction.intrinsic:
-        name = instruction.intrinsic.format(lanes=count, bytes=4 * count, bits=32 * count)
+        name = instruction.intrinsic.format(bits=32 * count)
         signed = scalars.reinterpret(left, dtype_of(right))  # LLVM's types have no sign
         return tirx.call_llvm_pure_intrin(vector("int32", count), name, total, signed, right)
-    products = scalars.cast(left, "int32") * scalars.cast(right, "int32")
     depth = instruction.depth
+    products = scalars.cast(left, "int32") * scalars.cast(right, "int32")
     terms = (shuffle([products], range(first, depth * count, depth)) for first in range(depth))
     return total + functools.reduce(operator.add, terms)
 

@@ -6,10 +6,23 @@ import functools
 
 from tvm import tirx
 
-from ....codegen.expressions import Element, Expr, Index, Int, is_int, plus
+from ....codegen.expressions import (
+    Element,
+    Expr,
+    Index,
+    Int,
+    ceil_divided,
+    int64,
+    is_int,
+    lanes,
+    least,
+    plus,
+)
 from ....codegen.formulas import padded_position
 from ....ir import Value, dims, ops
-from .group import Group, flat_index, is_large
+from ....ir.types import BOOL
+from .group import Group, estimate, flat_index, is_large
+from .shuffles import transposed
 
 
 def write_elementwise(group: Group) -> None:
@@ -19,6 +32,48 @@ def write_elementwise(group: Group) -> None:
         return _concat(group, concat.axis, parallel)
     if pad := result.made_by(ops.Pad):
         return _pad(group, pad, parallel)
+    last = max((a for a, size in enumerate(result.shape) if size != 1), default=0)
+    across = group.contiguous_axis(result)
+    if across is None or across == last or group.lanes == 1 or result.dtype == BOOL:
+        return _in_order(group, parallel)
+    sizes = result.shape[across], result.shape[last]
+    if any(dims.at_least(group.lanes - 1, size) for size in sizes):
+        return _in_order(group, parallel)
+    if dims.is_static(*sizes):
+        return _by_squares(group, across, last, parallel)
+    with group.kernel.when(tirx.all(*(int64(n) >= group.lanes for n in group.kernel.shape(sizes)))):
+        _by_squares(group, across, last, parallel)
+    with group.kernel.otherwise():
+        return _in_order(group, parallel)
+
+
+def _by_squares(group: Group, across: int, last: int, parallel: bool) -> None:
+    """Vectors are read along one axis, transposed in registers, and stored along the last."""
+    kernel, count, shape = group.kernel, group.lanes, group.output.shape
+    blocks = [ceil_divided(n, count) if a in (across, last) else n for a, n in enumerate(shape)]
+    # What is long goes outside, so that the short side is walked through whole cache lines.
+    order = [*range(len(shape))]
+    if estimate(group.result.shape[across]) < estimate(group.result.shape[last]):
+        order.append(order.pop(across))
+    with kernel.loops(ops.by_role(blocks, order), parallel=parallel) as block:
+        start = dict(zip(order, block, strict=True))
+        start |= {a: kernel.let(least(start[a] * count, shape[a] - count)) for a in (across, last)}
+
+        def index(along: int, other: int, i: Int) -> Index:
+            moved = start | {along: lanes(start[along], count), other: start[other] + i}
+            return [moved[a] for a in range(len(shape))]
+
+        square = kernel.scratch(group.result.dtype, count, count)
+        with kernel.loop(count) as i:
+            square.store([i, lanes(0, count)], group.element(group.result, index(across, last, i)))
+        for i, row in enumerate(
+            transposed(kernel, [square([i, lanes(0, count)]) for i in range(count)])
+        ):
+            group.output.store(index(last, across, i), row)
+
+
+def _in_order(group: Group, parallel: bool) -> None:
+    result = group.result
     runs = (a for a in range(result.rank) if dims.is_static(*result.shape[a:]) and group.is_flat(a))
     first = next(runs, result.rank)
 

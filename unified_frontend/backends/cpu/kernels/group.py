@@ -142,7 +142,10 @@ class Group:
         )
 
     def contiguous_axis(self, value: Value) -> int | None:
-        """The axis on which the elements of a view, or of its cast, are neighbours in memory."""
+        """The axis on which the elements that a value reads are neighbours in memory."""
+        if value in self._inner and value.node and value.node.op.is_pointwise:
+            axes = {self.contiguous_axis(x) for x in value.operands if x.shape == value.shape}
+            return max(axes - {None}, default=None)  # type: ignore[type-var]
         if self.memory(value) or len(value.operands) != 1:
             return max((a for a, size in enumerate(value.shape) if size != 1), default=None)
         (x,) = value.operands
@@ -176,9 +179,9 @@ class Group:
         with kernel.loops(outer, parallel=parallel) as index:
             return self.strips(length, lambda i: body([*index, i, *rest]))
 
-    def strips(self, length: Int, body: Callable[[Position], None]) -> None:
+    def strips(self, length: Int, body: Callable[[Position], None], count: int = 0) -> None:
         """Call `body` once for each position: on whole vectors, and then on single ones."""
-        count = self.lanes
+        count = count or self.lanes
         whole, rest = divided(length, count)
         if not is_int(whole, 0):
             with self.kernel.loop(whole) as i:
@@ -198,4 +201,4 @@ def _has_vector_form(node: Node) -> bool:
     if not isinstance(node.op, ops.Elementwise) or node.op.fn not in scalars.C_LIBRARY:
         return True
     dtype = types.accumulator(node.inputs[0].dtype)
-    return types.is_integer(dtype) or (node.op.fn in VECTOR_FUNCTIONS and dtype == types.FLOAT32)
+    return types.is_integer(dtype) or node.op.fn in VECTOR_FUNCTIONS[dtype]

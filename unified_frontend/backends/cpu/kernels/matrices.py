@@ -32,7 +32,7 @@ class _Matrix:
     def __init__(self, whole: Whole, source: Memory) -> None:
         self.kernel, self.dtype = whole.kernel, whole.node.inputs[0].dtype
         self.rows, self.columns = source.shape
-        self.tile = Tile.choose(whole.cpu, self.dtype, self.rows, self.columns)
+        self.tile = Tile.choose(whole.cpu, Arithmetic(self.dtype), self.rows, self.columns)
         stride = self.kernel.let(
             (ceil_divided(self.columns + self.tile.columns, _BLOCK) | 1) * _BLOCK
         )
@@ -195,7 +195,7 @@ class _Reflections:
     def __init__(self, whole: Whole, shape: Sequence[Int], scales: Memory) -> None:
         self.kernel, self.dtype, self.scales = whole.kernel, whole.node.inputs[0].dtype, scales
         (self.rows, self.columns), (self.count,) = shape, scales.shape
-        self.tile = Tile.choose(whole.cpu, self.dtype, 1, self.columns)
+        self.tile = Tile.choose(whole.cpu, Arithmetic(self.dtype), 1, self.columns)
         self.vectors = self.kernel.scratch(self.dtype, self.count, self.rows)
         self.strip = self.kernel.scratch(self.dtype, self.rows, self.tile.columns)
 

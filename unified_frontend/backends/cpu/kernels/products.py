@@ -63,8 +63,8 @@ class _Product:
 def write_dot(group: Group, op: ops.Dot, a: Value, b: Value) -> None:
     kernel, first = group.kernel, len(op.left.batch)
     b = _as_stored(b)
-    arithmetic = Arithmetic.of(group.cpu, op, b.dtype)
-    rows, (depth, columns), unit = a.shape[first:-1], b.shape[-2:], arithmetic.depth
+    arithmetic = Arithmetic.of(group.cpu, op, b.dtype, b.shape[-2])
+    rows, (depth, columns), unit = a.shape[first:-1], b.shape[-2:], arithmetic.loaded
 
     def left(batch: Point, row: Int) -> Callable[[Point], Expr]:
         if group.memory(a):
@@ -135,11 +135,11 @@ def write_conv(group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
     assert group.anchor is not None
     kernel, memory = group.kernel, group.memory(x)
     assert memory is not None
-    arithmetic = Arithmetic.of(group.cpu, op, weights.dtype)
     rows, (*sizes, inputs, outputs) = group.anchor.outputs[0].shape[:-1], weights.shape
-    columns, unit = outputs // op.groups, arithmetic.depth
     is_run = ops.has_contiguous_taps(op)
     depth = (*sizes[:-1], 1, sizes[-1] * inputs) if is_run else (*sizes, inputs)
+    arithmetic = Arithmetic.of(group.cpu, op, weights.dtype, depth[-1])
+    columns, unit = outputs // op.groups, arithmetic.loaded
 
     def left(batch: Point, row: Int) -> Callable[[Point], Expr]:
         if rows == x.shape[:-1] and all(axis.stride == 1 for axis in op.window):
@@ -198,7 +198,7 @@ class _Multiplication:
         self.group, self.product, self.kernel = group, product, group.kernel
         self.batch, self.depth = map(self.kernel.shape, (product.batch, product.depth))
         self.rows, self.columns = self.kernel.shape([dims.product(product.rows), product.columns])
-        self.full = Tile.choose(group.cpu, product.arithmetic.dtype, self.rows, self.columns)
+        self.full = Tile.choose(group.cpu, product.arithmetic, self.rows, self.columns)
         self.blocks = (self.rows + self.full.rows - 1) // self.full.rows
         self.heights = [self.full.rows]
         """A short last block takes a lower tile, where it may be most of the work."""
@@ -260,7 +260,7 @@ class _Multiplication:
         whole, rest = divmod(columns, full.columns)
         runs = [_Panels(0, whole, full, full.columns)] if whole else []
         if rest:
-            widths = Tile.choose(self.group.cpu, self.product.arithmetic.dtype, 1, rest).widths
+            widths = Tile.choose(self.group.cpu, self.product.arithmetic, 1, rest).widths
             runs.append(_Panels(whole, 1, Tile(full.rows, widths), rest))
         return runs
 
@@ -312,7 +312,8 @@ def row_indexer(group: Group, first: int, rows: Shape) -> Callable[[Int], Point]
 def _packed(group: Group, product: _Product, tile: Tile) -> Memory:
     unit = product.arithmetic.depth
     panels = dims.ceil_div(product.columns, tile.columns)
-    shape = (dims.product(product.batch), panels, dims.product(product.depth), tile.columns, unit)
+    steps = dims.product(product.depth) * product.arithmetic.steps
+    shape = (dims.product(product.batch), panels, steps, tile.columns, unit)
     as_matrices, dtype = product.as_matrices, product.right.dtype
     instruction = product.arithmetic.instruction
     if instruction and fewest(*product.rows) > 2 * tile.rows:  # widen once, not in each tile

@@ -21,9 +21,12 @@ from ....codegen.expressions import (
     width,
 )
 from ....codegen.kernel import Kernel, Memory
-from ....ir import Fn, Value, ops, types
+from ....ir import Fn, Value, dims, ops, types
 from .approximations import exp_of_negative
-from .group import Group, is_large
+from .group import Group, estimate, is_large
+
+_LONG = 256  # vectors, or rows
+_SHORTEST_ROW = 8
 
 
 class Accumulator:
@@ -58,9 +61,16 @@ def fold(
     group: Group, fn: Fn, identity: Expr, shape: Sequence[Int], term: Callable[[Index], Expr]
 ) -> Expr:
     """`fn` over the terms at every index of a shape, in vectors along its last axis."""
-    accumulator = Accumulator(group.kernel, fn, identity, group.lanes)
-    with group.kernel.loops(shape[:-1]) as outer:
-        group.strips(shape[-1], lambda i: accumulator.add(term([*outer, i]), lane_count(i)))
+    kernel, length, count = group.kernel, shape[-1], group.lanes
+    if (
+        isinstance(length, int)
+        and math.prod(n for n in shape if isinstance(n, int)) >= _LONG * count
+        and count > 1
+    ):
+        count *= next(n for n in (4, 2, 1) if length % (n * count) < count)  # to hide latency
+    accumulator = Accumulator(kernel, fn, identity, count)
+    with kernel.loops(shape[:-1]) as outer:
+        group.strips(length, lambda i: accumulator.add(term([*outer, i]), lane_count(i)), count)
     return accumulator.total()
 
 
@@ -126,7 +136,8 @@ def _each_row(
 
 
 def is_row_softmax(op: ops.Softmax, x: Value) -> bool:
-    return x.dtype == types.FLOAT32 and op == ops.Softmax(x.rank - 1)
+    is_narrow = dims.at_least(_SHORTEST_ROW - 1, x.shape[-1]) and estimate(*x.shape[:-1]) >= _LONG
+    return x.dtype == types.FLOAT32 and op == ops.Softmax(x.rank - 1) and not is_narrow
 
 
 def is_row_norm(op: ops.Normalize, x: Value) -> bool:

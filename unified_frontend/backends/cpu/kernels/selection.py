@@ -21,14 +21,15 @@ from ....codegen.expressions import (
     widest,
 )
 from ....codegen.kernel import Kernel, Memory
-from ....ir import Fn, types
+from ....ir import Fn, dims, types
 from ....ir.types import FLOAT32, INT32
 from ....library import boxes
 from ..rewrites.selection import Least
 from .group import is_large
-from .whole import Whole, in_any_lane
+from .shuffles import in_any_lane
+from .whole import Whole
 
-_SPARE = 32  # candidates that are gathered, at least, before the list is cut back
+_FEW = 32  # up to so many are kept in order. Of more, twice as many are gathered and then sorted
 
 
 class _Candidates:
@@ -62,6 +63,19 @@ class _Candidates:
         self.keys[at], self.positions[at] = key, scalars.cast(int64(position), "int32")
         self.count.value += 1
 
+    def insert(self, key: Expr, position: Int) -> None:
+        """Into the sorted list, whose last one drops out."""
+        kernel, start, key = self.kernel, self.start.value, self.kernel.let(key)
+        at = kernel.variable(start + self.count.value - 1)
+        is_before = tirx.if_then_else(
+            at.value > start, key < self.keys[at.value - 1], tirx.const(False)
+        )
+        with kernel.repeat_while(is_before):
+            for items in (self.keys, self.positions):
+                items[at.value] = items[at.value - 1]
+            at.value -= 1
+        self.keys[at.value], self.positions[at.value] = key, scalars.cast(int64(position), "int32")
+
     def position(self, rank: Int) -> Expr:
         return scalars.cast(self.positions[self.start.value + rank], "int64")
 
@@ -93,21 +107,26 @@ def write_least(whole: Whole, op: Least) -> None:
     kernel, dtype = whole.kernel, whole.node.inputs[0].dtype
     with whole.matrices(1, 1) as (row, result):
         (length,), (wanted,) = row.shape, result.shape
-        found = _Candidates(whole, dtype, least(2 * wanted + _SPARE, length))
+        is_few = dims.at_least(_FEW, op.count)
+        found = _Candidates(whole, dtype, wanted if is_few else least(2 * wanted, length))
         with kernel.loop(found.room) as i:
             found.add(row[i], i)
         found.sort()
         if op.count != whole.node.inputs[0].shape[-1]:
             with kernel.when(tirx.And(int64(wanted) > 0, int64(length) > found.room)):
-                _take_in_the_rest(found, row, wanted)
+                _take_in_the_rest(found, row, wanted, is_few)
         with kernel.loop(wanted) as i:
             result[i] = found.position(i)
 
 
-def _take_in_the_rest(found: _Candidates, row: Memory, wanted: Int) -> None:
+def _take_in_the_rest(found: _Candidates, row: Memory, wanted: Int, is_few: bool) -> None:
     kernel = found.kernel
     found.count.value = int64(wanted)
     bound = kernel.variable(found.keys[found.start.value + wanted - 1])
+
+    def insert(i: Int) -> None:
+        found.insert(row[found.room + i], found.room + i)
+        bound.value = found.keys[found.start.value + wanted - 1]
 
     def add(i: Int) -> None:
         found.add(row[found.room + i], found.room + i)
@@ -117,8 +136,9 @@ def _take_in_the_rest(found: _Candidates, row: Memory, wanted: Int) -> None:
             bound.value = found.keys[found.start.value + wanted - 1]
 
     rest = row.shifted(found.room).reshaped([row.shape[0] - found.room])
-    found.gather(rest, lambda keys: tirx.LT(*widest(keys, bound.value)), add)
-    found.sort()
+    found.gather(rest, lambda keys: tirx.LT(*widest(keys, bound.value)), insert if is_few else add)
+    if not is_few:
+        found.sort()
 
 
 def write_suppression(whole: Whole, _: boxes.Suppress) -> None:

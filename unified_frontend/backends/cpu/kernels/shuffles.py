@@ -1,10 +1,12 @@
-"""Moves elements between the lanes of vectors."""
+"""Operations across the lanes of vectors."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ....codegen.expressions import Expr, shuffle
+from tvm import tirx
+
+from ....codegen.expressions import Expr, shuffle, width
 from ....codegen.kernel import Kernel
 
 
@@ -21,3 +23,9 @@ def transposed(kernel: Kernel, rows: Sequence[Expr]) -> list[Expr]:
             for part in (zipped[:count], zipped[count:])
         ]
     return vectors
+
+
+def in_any_lane(flags: Expr) -> Expr:
+    if width(flags) == 1:
+        return flags
+    return tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", flags)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -18,14 +19,15 @@ from ....codegen.expressions import (
     lanes,
     least,
     ravel,
+    shuffle,
     splat,
     vector,
 )
 from ....codegen.kernel import Kernel, Memory
-from ....ir import Array, DType, ops, types
+from ....ir import Array, Dim, DType, ops, types
 from ..instructions import DotInstruction
 from ..processor import Cpu
-from .dots import dot_step
+from .dots import dot_step, one_word
 
 _LINE_BYTES = 64
 
@@ -37,10 +39,25 @@ class Arithmetic:
     stored: DType
     """The type of the right operand in the graph."""
     instruction: DotInstruction | None = None
+    steps: int = 1
+    """For how many steps the left operand is loaded at once."""
 
     @staticmethod
-    def of(cpu: Cpu, op: ops.Conv | ops.Dot, right: DType) -> Arithmetic:
-        return Arithmetic(right, cpu.dot_instruction(right) if op.widens else None)
+    def of(cpu: Cpu, op: ops.Conv | ops.Dot, right: DType, run: Dim) -> Arithmetic:
+        """`run` is how many terms are neighbours in memory."""
+        instruction = cpu.dot_instruction(right) if op.widens else None
+        if not (instruction and instruction.picks_lane):
+            return Arithmetic(right, instruction)
+        steps = next(n for n in (4, 2, 1) if run % (n * instruction.depth) == 0)
+        return Arithmetic(right, instruction, steps)
+
+    @property
+    def loaded(self) -> int:
+        return self.depth * self.steps
+
+    @property
+    def rows(self) -> int:
+        return self.instruction.rows if self.instruction else 1
 
     @property
     def dtype(self) -> DType:
@@ -55,17 +72,18 @@ class Arithmetic:
             return scalars.cast(right, self.instruction.right.name)
         return scalars.widen(right, self.stored)
 
-    def spread(self, terms: Expr, count: int) -> Expr:
-        """The left operand's `depth` terms, repeated for `count` lanes."""
+    def spread(self, terms: Expr, step: int, count: int) -> Expr:
+        """The left operand's `depth` terms of one step, repeated for `count` lanes."""
         if self.depth == 1:
             return splat(terms, count)
-        words = splat(tirx.reinterpret("int32", terms), count)
+        words = one_word(terms, step, count)
         return tirx.reinterpret(vector(dtype_of(terms), count * self.depth), words)
 
     def step(self, total: Expr, left: Expr, right: Expr) -> Expr:
         if not self.instruction:
             return left * right + total
-        return dot_step(self.instruction, total, left, right)
+        operands = (right, left) if self.instruction.picks_lane else (left, right)
+        return dot_step(self.instruction, total, *operands)
 
 
 @dataclass(frozen=True)
@@ -83,9 +101,9 @@ class Tile:
         return [lanes(first + sum(self.widths[:j]), n) for j, n in enumerate(self.widths)]
 
     @staticmethod
-    def choose(cpu: Cpu, dtype: DType, rows: Int, columns: Int) -> Tile:
+    def choose(cpu: Cpu, arithmetic: Arithmetic, rows: Int, columns: Int) -> Tile:
         """The tile for a product of this size. Its last vector may reach past the columns."""
-        full, most = cpu.lanes(dtype.itemsize), 4 if cpu.registers >= 32 else 2
+        full, most = cpu.lanes(arithmetic.dtype.itemsize), 4 if cpu.registers >= 32 else 2
         widths = [full] * most
         if isinstance(columns, int):
             vectors = -(-columns // full)
@@ -95,9 +113,13 @@ class Tile:
                 rest = columns - full * (vectors - 1)
                 widths[-1] = max(1 << (rest - 1).bit_length(), min(4, full))
         height = min((cpu.registers - 2) // len(widths) - 1, 8)
+        if arithmetic.steps > 1:  # each row keeps its terms in a register
+            height = min((cpu.registers - 1 - len(widths)) // (len(widths) + 1), height)
         if isinstance(rows, int):  # the last tile is computed whole, so take one that wastes little
             heights = range(min(height, rows), max(min(height, rows) - 3, 0), -1)
-            height = min(heights, key=lambda size: -(-rows // size) * (size + 0.5))
+            height = min(
+                heights, key=lambda size: -(-rows // size) * (size + size % arithmetic.rows + 0.5)
+            )
         return Tile(height, tuple(widths))
 
     def multiply(
@@ -111,26 +133,59 @@ class Tile:
         each_step: Callable[[Int], None] | None = None,
     ) -> None:
         """Sum over `depth`. `left` has the terms of each row, and `panel` a row for each step."""
+        if arithmetic.rows == 2:
+            return self._multiply_by_pairs(kernel, arithmetic, depth, left, panel, into, each_step)
         starts = [sum(self.widths[:j]) for j in range(len(self.widths))]
         unit, zero = arithmetic.depth, scalars.number(0, arithmetic.dtype)
         totals = [[kernel.variable(splat(zero, count)) for count in self.widths] for _ in left]
         with kernel.loops(depth) as step:
-            number = kernel.let(ravel(step, depth))
-            if each_step:
-                each_step(number)
-            loads = (
-                panel([number, lanes(j * unit, n * unit)])
-                for j, n in zip(starts, self.widths, strict=True)
-            )
-            vectors = [kernel.let(arithmetic.widened(load)) for load in loads]
-            for row, element in zip(totals, left, strict=True):
-                terms = kernel.let(element(step))
-                for total, count, weights in zip(row, self.widths, vectors, strict=True):
-                    spread = arithmetic.spread(terms, count)
-                    total.value = arithmetic.step(total.value, spread, weights)
+            first = kernel.let(ravel(step, depth) * arithmetic.steps)
+            terms = functools.cache(lambda i: kernel.let(left[i](step)))
+            for part in range(arithmetic.steps):
+                if each_step:
+                    each_step(first + part)
+                loads = (
+                    panel([first + part, lanes(j * unit, n * unit)])
+                    for j, n in zip(starts, self.widths, strict=True)
+                )
+                vectors = [kernel.let(arithmetic.widened(load)) for load in loads]
+                for i, row in enumerate(totals):
+                    for total, count, weights in zip(row, self.widths, vectors, strict=True):
+                        spread = arithmetic.spread(terms(i), part, count)
+                        total.value = arithmetic.step(total.value, spread, weights)
         for i, row in enumerate(totals):
             for total, start, count in zip(row, starts, self.widths, strict=True):
                 into.store([i, lanes(start, count)], total.value)
+        return None
+
+    def _multiply_by_pairs(
+        self,
+        kernel: Kernel,
+        arithmetic: Arithmetic,
+        depth: Sequence[Int],
+        left: Sequence[Callable[[Point], Expr]],
+        panel: Memory,
+        into: Memory,
+        each_step: Callable[[Int], None] | None,
+    ) -> None:
+        """Each total is a square of 2 rows by 2 columns. An odd last row pairs with itself."""
+        size, zero = 2 * arithmetic.depth, splat(scalars.number(0, arithmetic.dtype), 4)
+        pairs = [left[i : i + 2] for i in range(0, len(left), 2)]
+        totals = [[kernel.variable(zero) for _ in range(self.columns // 2)] for _ in pairs]
+        with kernel.loops(depth) as step:
+            number = kernel.let(ravel(step, depth))
+            if each_step:
+                each_step(number)
+            terms = [kernel.let(shuffle([x[0](step), x[-1](step)], range(size))) for x in pairs]
+            for j, column in enumerate(zip(*totals, strict=True)):
+                weights = kernel.let(panel([number, lanes(j * size, size)]))
+                for total, own in zip(column, terms, strict=True):
+                    total.value = arithmetic.step(total.value, own, weights)
+        for i in range(len(left)):
+            squares, at = [total.value for total in totals[i // 2]], 2 * (i % 2)
+            for j in range(0, len(squares), 2):
+                row = shuffle(squares[j : j + 2], [at, at + 1, at + 4, at + 5])
+                into.store([i, lanes(2 * j, 4)], row)
 
 
 def pack_panels(matrices: Array, columns: int, depth: int) -> Array:

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tvm import tirx
-
-from ....codegen.expressions import Expr, Int, divided, lanes, product, width
+from ....codegen.expressions import Int, divided, lanes, product
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Node
 from ..processor import Cpu
@@ -37,9 +35,3 @@ class Whole:
             target[lanes(i * count, count)] = source[lanes(i * count, count)]
         with self.kernel.loop(rest, start=vectors * count) as i:
             target[i] = source[i]
-
-
-def in_any_lane(flags: Expr) -> Expr:
-    if width(flags) == 1:
-        return flags
-    return tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", flags)

@@ -122,7 +122,7 @@ class _Winograd:
         self.block = _block_size(fewest(x.shape[0]) * per_image, self.inputs, self.outputs)
         self.by_blocks = estimate(dims.ceil_div(x.shape[0] * per_image, self.block)) not in (1, 3)
         """Whether threads share the blocks, and not the work within each."""
-        self.tile = tile = Tile.choose(group.cpu, FLOAT32, self.block, self.outputs)
+        self.tile = tile = Tile.choose(group.cpu, Arithmetic(FLOAT32), self.block, self.outputs)
         self.panels, self.strips = -(-self.outputs // tile.columns), -(-self.block // tile.rows)
         self.product_shape = [self.strips * tile.rows, self.panels * tile.columns]
         pack = functools.partial(_transformed_weights, columns=tile.columns)

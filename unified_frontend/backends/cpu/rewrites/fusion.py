@@ -22,7 +22,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ....codegen.formulas import has_formula
-from ....ir import Fn, Graph, Node, Origin, Region, Value, ops, uniform
+from ....ir import Fn, Graph, Node, Origin, Region, Value, dims, ops, uniform
 from ....ir.patterns import made_by, number, var
 from ....ir.rewrite import Rewriter
 from ....ir.tracing import current
@@ -35,6 +35,7 @@ from ....passes.storage_types import computes_in_native_types
 from .products import is_standard_product
 
 _LARGEST = 64  # nodes in a kernel
+_WIDE = 16  # elements, from which a transpose goes by squares
 _FEW_READERS = 4
 _ARITHMETIC = tuple(map(ops.Elementwise, (Fn.ADD, Fn.SUB, Fn.MUL, Fn.DIV)))
 
@@ -121,8 +122,12 @@ class _Grouping:
         if is_full or node.op.is_piecewise or value in self._in_memory:
             return False
         if isinstance(node.op, ops.Transpose) and not _is_one_to_one(node):
-            # A window would gather each strided vector many times.
-            return not any(n.op.has_window for use in uses for n in use.path)
+            # A window would gather each strided vector many times, and a piece has no squares.
+            readers = [n.op for use in uses for n in use.path]
+            is_wide = not any(
+                dims.at_least(_WIDE - 1, _last_size(x)) for x in (value, *node.inputs)
+            )
+            return not any(op.has_window or (op.is_piecewise and is_wide) for op in readers)
         if node.op.is_view or _only_widens(node):
             return True
         use, *others = uses
@@ -164,7 +169,7 @@ def _only_widens(node: Node) -> bool:
     return _WIDENED_OR_CENTERED.find(node.outputs[0]) is not None
 
 
-def _last_size(value: Value) -> object:
+def _last_size(value: Value) -> dims.Dim:
     return value.shape[-1] if value.rank else 1
 
 

@@ -7,15 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....ir import Array, Fn, Value, contents, dims, ops
+from ....ir import Array, DType, Fn, Value, contents, dims, ops
 from ....ir.patterns import Rule, Rules
-from ....ir.types import FLOAT32, INT8, INT16, INT32
+from ....ir.types import FLOAT32, INT8, INT16, INT32, UINT8
 from ....passes import Pass, centered
 from ....passes.layout import has_channels_last
 from ..processor import Cpu
 from .products import as_matrices
 
 _MANY_COLUMNS = 128  # enough to pay for one more product, of a single column
+_FEW_COLUMNS = 8  # the same, where int16 has no dot instruction
 
 
 def integer_products(cpu: Cpu) -> Pass:
@@ -30,9 +31,9 @@ def integer_products(cpu: Cpu) -> Pass:
             return None
         if isinstance(op, ops.Conv) and is_depthwise:
             return _depthwise(op, x, weights)
-        if cpu.dot_instruction(INT8).right == INT8 and (split := _split_into_bytes(op, weights)):
+        if split := _split_into_bytes(cpu, op, source[0].dtype, weights):
             small, offset, ones = split
-            main, sums = (_product(cpu, op, *source, _narrowed(each)) for each in (small, ones))
+            main, sums = (_product(cpu, op, *source, ops.constant(each)) for each in (small, ones))
             return main + sums * offset
         return _product(cpu, op, *source, _narrowed(weights))
 
@@ -54,19 +55,29 @@ def _product(cpu: Cpu, op: ops.Conv | ops.Dot, x: Value, zero_point: Value, w: V
     return _conv(op, x, w, zero_point, instruction.depth)
 
 
-def _split_into_bytes(op: ops.Conv | ops.Dot, weights: Array) -> tuple[Array, int, Array] | None:
+def _split_into_bytes(
+    cpu: Cpu, op: ops.Conv | ops.Dot, left: DType, weights: Array
+) -> tuple[Array, int, Array] | None:
     """Weights that a zero point moved out of int8, as `small + offset * ones`.
 
     Bytes multiply twice as fast as int16, in half the memory, and `ones` is a single column.
     """
+    dtype = UINT8 if left == UINT8 == cpu.dot_instruction(UINT8).right else INT8
+    if cpu.dot_instruction(dtype).right != dtype:
+        return None
     if centered.fits(weights, np.int8) or np.ptp(weights) > 255:
         return None
     if isinstance(op, ops.Conv) and op.groups > 1:
         return None
     columns = op.right.free(weights.ndim) if isinstance(op, ops.Dot) else (weights.ndim - 1,)
-    ones = np.ones([1 if a in columns else n for a, n in enumerate(weights.shape)], np.int8)
-    offset = int(weights.min()) + 128
-    return (weights - offset, offset, ones) if weights.size >= _MANY_COLUMNS * ones.size else None
+    ones = np.ones([1 if a in columns else n for a, n in enumerate(weights.shape)], dtype)
+    if (
+        weights.size
+        < (_MANY_COLUMNS if cpu.dot_instruction(INT16).intrinsic else _FEW_COLUMNS) * ones.size
+    ):
+        return None
+    offset = int(weights.min()) - np.iinfo(dtype).min
+    return (weights - offset).astype(dtype), offset, ones
 
 
 def _depthwise(op: ops.Conv, x: Value, weights: Array) -> Value | None:
