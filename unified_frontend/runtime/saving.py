@@ -32,7 +32,7 @@ from .host import Platform
 from .interface import Interface, Signature
 from .library import Library
 
-VERSION = 3
+VERSION = 4
 _MAGIC = b"UFMODEL\n"
 _LIBRARY = re.compile(rb"\x7fELF|\xcf\xfa\xed\xfe")  # how one starts on Linux, and on macOS
 _SIDES = ("inputs", "outputs")
@@ -202,7 +202,7 @@ def _upgraded(record: dict[str, Any], version: int, library: memoryview) -> dict
 def _interface(fields: dict[str, Any]) -> Interface:
     def signature(entry: dict[str, Any]) -> Signature:
         inputs, outputs = (tuple(map(_spec, entry[side])) for side in _SIDES)
-        trees = Trees(*map(_tree, entry["trees"])) if entry.get("trees") else None
+        trees = Trees(*map(_tree, entry["trees"])) if entry.get("trees") else None  # since version 4
         return Signature(
             entry["name"], entry["function"], inputs, outputs, entry["is_seeded"], trees
         )

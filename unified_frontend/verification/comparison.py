@@ -13,7 +13,6 @@ from .. import api
 from ..errors import FrontendError
 from ..ir import Program, ops, types
 from .native import UNAVAILABLE
-from .nodes import MARGIN, Nodes
 from .process import NativeProcess
 from .report import Comparison, Report, compare
 from .trial import Trial
@@ -68,6 +67,8 @@ def _judge(
     )
     if report and (tolerance is not None or all(map(_is_beyond_doubt, ours, theirs))):
         return report
+    from .nodes import MARGIN, Nodes  # it brings TVM, which reading a model does not need
+
     try:
         nodes = Nodes(trial, native, tolerance)
         if culprit := nodes.first_difference():

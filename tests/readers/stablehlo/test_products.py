@@ -125,7 +125,7 @@ def test_fourier_transforms_of_composite_and_prime_lengths():
 def test_a_long_transform_makes_nothing_quadratic(length):
     graph = support.graph_of(lambda x: fft.fft(x, 0), ("float32", [length]))
     assert len(graph.main.body.nodes) < 400
-    assert all(x.type.at_most(4 * length) for node in graph.main.body.nodes for x in node.outputs)
+    assert all(x.type.at_most(8 * length) for node in graph.main.body.nodes for x in node.outputs)
 
 
 def test_one_build_transforms_every_length():

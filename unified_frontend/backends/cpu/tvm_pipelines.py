@@ -28,12 +28,12 @@ def build(module: Any, target: Any, parts: int = 1) -> list[Any]:
             del module[name]
     with ThreadPoolExecutor(len(others) or 1) as threads:
         built = threads.map(lambda part: build_routines(part, target), others)
-        pipelines = {"relax_pipeline": _relax_pipeline(), "tir_pipeline": _PIPELINE}
+        pipelines = {"relax_pipeline": _relax_pipeline(), "tir_pipeline": _registered_pipeline()}
         return [relax.build(module, target, **pipelines), *built]
 
 
 def build_routines(module: Any, target: Any) -> Any:
-    return tirx.build(module, target, _PIPELINE)
+    return tirx.build(module, target, _registered_pipeline())
 
 
 def _relax_pipeline() -> Any:
@@ -53,6 +53,12 @@ def _relax_pipeline() -> Any:
             passes.AttachGlobalSymbol(),
         ]
     )
+
+
+def _registered_pipeline() -> str:
+    """TVM takes only a name."""
+    compilation_pipeline.register_tir_pipeline(_PIPELINE, _tir_pipeline)
+    return _PIPELINE
 
 
 def _tir_pipeline() -> tuple[Any, Any, Any]:
@@ -82,6 +88,3 @@ def _tir_pipeline() -> tuple[Any, Any, Any]:
         return lowered
 
     return (tvm.transform.module_pass(lower, opt_level=0, name=_PIPELINE), *finalizers)
-
-
-compilation_pipeline.register_tir_pipeline(_PIPELINE, _tir_pipeline)  # TVM takes only a name

@@ -43,7 +43,7 @@ CHOICES = {
     "a softmax of columns": (lambda x: ops.softmax(x, 1), "elementwise"),
     "a norm of rows": (lambda x: ops.normalize(x, [3], 1e-5), "normalize"),
     "attention": (lambda x: ops.attention(x, x, x, 0.1), "attention"),
-    "a sort": (lambda x: ops.argsort(x, 3), "arg_sort"),
+    "a sort": (lambda x: ops.argsort(x, 3), "least"),
 }
 
 

@@ -205,7 +205,7 @@ class _Rounded(_Product):
         assert op.rounded_run is not None and instruction is not None
         self.run, self.instruction = op.rounded_run, instruction
         self.picks_lane = isinstance(instruction, DotInstruction) and instruction.picks_lane
-        self.height = 8 if group.cpu.registers >= 32 and not self.picks_lane else 4
+        self.height = 3 if self.picks_lane else 8 if group.cpu.registers >= 32 else 4
         self.runs, self.fields = -(-self.length // self.run), 8 // self.bits
         self.is_flipped = (
             self.bits == 8 and isinstance(instruction, DotInstruction) and instruction.left == INT8
