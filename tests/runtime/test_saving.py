@@ -46,7 +46,7 @@ def parts(data):
 
 def joined(body, record):
     text = json.dumps(record | {"blake3": blake3(body).hexdigest()}).encode()
-    return body + text + FOOTER.pack(len(text), zlib.crc32(text), 3, b"UFMODEL\n")
+    return body + text + FOOTER.pack(len(text), zlib.crc32(text), 4, b"UFMODEL\n")
 
 
 def with_record(data, **changes):
