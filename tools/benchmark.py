@@ -1,6 +1,6 @@
 """Prints the tables of docs/performance.md, and draws its chart.
 
-    pip install ".[verify]" huggingface_hub matplotlib
+    pip install ".[verify]" huggingface_hub matplotlib openvino torch timm transformers
     python tools/benchmark.py [speed] [imports] [growth] [call] [--chart docs/performance.svg]
 
 Each measurement has a process of its own, which is held to as many cores as it has threads, and
@@ -71,6 +71,23 @@ def race(path, inputs, threads):
     return result.seconds, result.native.seconds
 
 
+def against_openvino(path, inputs):
+    """In float32, where by default it might compute in bfloat16. None if it refuses the model."""
+    import openvino
+
+    arrays, model = (
+        [*trial_of(path, inputs).inputs.values()],
+        uf.compile(path, threads=1, cache=False),
+    )
+    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    try:
+        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    except RuntimeError:
+        return None
+    runs = [lambda: model(*arrays), lambda: request.infer(arrays, share_inputs=True)]
+    return np.divide(*timing.medians(runs, 1.5))
+
+
 def stock_load(path):
     import onnx
     import tflite
@@ -83,35 +100,23 @@ def stock_load(path):
     return importlib.import_module("tvm.relax.frontend.stablehlo").from_stablehlo(path.read_bytes())
 
 
-def stock_run(path, inputs):
-    """TVM's own frontend and its default build, or None if they fail."""
-    import tvm
-
-    tensors = list(map(tvm.runtime.tensor, trial_of(path, inputs).inputs.values()))
-    try:
-        module = tvm.relax.transform.DecomposeOpsForInference()(stock_load(path))
-        main = tvm.relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())["main"]
-        return seconds(lambda: main(*tensors), 2)
-    except Exception:
-        return None
-
-
 def ready(path, inputs):
     arrays = trial_of(path, inputs).inputs.values()
     return seconds(lambda: uf.compile(path, cache=False)(*arrays))
 
 
 def speed(options):
-    yield "model", "runtime", "its ms", "ours", "ours, 2 threads", "TVM's frontend", "ready in s"
+    yield "model", "runtime", "its ms", "ours", "2 threads", "over OpenVINO", "ready in s"
     ratios = {}
     for path, inputs in models(options):
         ours, native = apart(race, path, inputs, 1)
         threaded = np.divide(*apart(race, path, inputs, 2, threads=2))
-        stock, ratios[path] = apart(stock_run, path, inputs), ours / native
+        ratios[path] = ours / native
+        other = None if path.suffix == ".mlirbc" else apart(against_openvino, path, inputs)
         yield (
             *(path.stem, RUNTIMES[path.suffix], f"{native * 1e3:.3g}"),
             *(f"{ours / native:.2f}", f"{threaded:.2f}"),
-            *(f"{stock / native:.0f}" if stock else "fails", f"{apart(ready, path, inputs):.1f}"),
+            *(f"{other:.2f}" if other else "", f"{apart(ready, path, inputs):.1f}"),
         )
     if options.chart:
         draw(ratios, options.chart)
@@ -121,7 +126,7 @@ def draw(ratios, target):
     from matplotlib import pyplot
 
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "chart"})
-    figure, axes = pyplot.subplots(figsize=(7.5, 4.5), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(7.5, 5.5), layout="constrained")
     for suffix, runtime in RUNTIMES.items():
         bars = {path.stem: ratio for path, ratio in ratios.items() if path.suffix == suffix}
         axes.bar_label(axes.barh(list(bars), bars.values(), label=runtime), fmt="%.2f", padding=3)

@@ -6,6 +6,7 @@ Each function gives a file's bytes, and its inputs unless random ones will do.
 from functools import partial
 from pathlib import Path
 
+import exported_models
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -180,11 +181,13 @@ def lstm(xs):
 
 MODELS = {
     "ResNet-50.onnx": partial(classifier, "resnet50"),
-    "DenseNet-121.onnx": partial(classifier, "densenet121"),
-    "AlexNet.onnx": partial(classifier, "bvlc_alexnet"),
-    "ShuffleNet.onnx": partial(classifier, "shufflenet"),
+    "ResNet-18 float16.onnx": partial(exported_models.classifier, "resnet18", "float16"),
+    "ConvNeXt-T.onnx": partial(exported_models.classifier, "convnext_tiny"),
+    "EfficientNet-B0.onnx": partial(exported_models.classifier, "efficientnet_b0"),
+    "Swin-T.onnx": partial(exported_models.classifier, "swin_tiny_patch4_window7_224"),
+    "SegFormer-B0, open sizes.onnx": exported_models.segformer,
+    "Whisper-tiny encoder.onnx": exported_models.whisper_encoder,
     "MiniLM, 128 tokens.onnx": partial(minilm, 128),
-    "MiniLM, 6 tokens.onnx": partial(minilm, 6),
     "MiniLM int8, 12 tokens.onnx": partial(minilm, 12, "model_quantized"),
     "Piper speech.onnx": piper,
     "MobileNetV2.tflite": partial(mobilenet_v2, "float32"),

@@ -42,7 +42,9 @@ def parsed(target: Any) -> Any:
         target = tvm.target.Target(target)
     except (RuntimeError, TypeError, ValueError) as error:
         names = ", ".join(["native", "cuda", *NAMED])
-        raise FrontendError(f"target= is no TVM target, and no name of one\nThe names: {names}\nTVM says: {error}") from error
+        raise FrontendError(
+            f"target= is no TVM target, and no name of one\nThe names: {names}\nTVM says: {error}"
+        ) from error
     if target.kind.name == "llvm":
         triple = target.attrs.get("mtriple") or codegen.llvm_get_system_triple()
         _check_llvm(triple, target.attrs.get("mcpu"))

@@ -52,12 +52,12 @@ def race(trial: Trial, threads: int | None, seconds: float) -> Race:
         runs.append(trial.runtime.prepare(trial.job(threads=threads)))
     except FrontendError as error:
         problem = str(error)
-    ours, *theirs = _medians(runs, seconds)
+    ours, *theirs = medians(runs, seconds)
     native = NativeTime(trial.runtime.name, next(iter(theirs), None), problem)
     return Race(threads, compiling, ours, native)
 
 
-def _medians(runs: Sequence[Callable[[], object]], seconds: float) -> list[float]:
+def medians(runs: Sequence[Callable[[], object]], seconds: float) -> list[float]:
     """The seconds that each call takes. Calls are interleaved, so that noise hits all alike."""
     times: list[list[float]] = [[] for _ in runs]
     for _ in range(_ROUNDS):

@@ -18,10 +18,13 @@ from .rewrites.integer_products import integer_products
 from .rewrites.panels import compressed_panels
 from .rewrites.products import standard_products
 from .rewrites.requantize import rectified_requantize, short_requantize
+from .rewrites.rows import long_rows
 from .rewrites.selection import partial_sorts, vector_selection
+from .rewrites.sharing import share_kernels
 from .rewrites.short_floats import wide_convolutions, wide_products
 from .rewrites.siblings import merge_siblings
 from .rewrites.subpixel import subpixel_convolutions
+from .rewrites.tables import byte_tables
 from .tvm_pipelines import build
 
 
@@ -56,12 +59,15 @@ class CpuBackend(Backend):
             partial_sorts,
             vector_selection,
             *passes.legalize(keeps=kernels.has_kernel),
+            byte_tables,
             standard_products,
             passes.fold_constants,
             merge_siblings,
             passes.fold_constants,
             wide_products,
+            long_rows,
             fuse(kernels.is_anchor),
+            share_kernels,
         ]
 
     def with_own_state(self, program: Program) -> Program:

@@ -88,3 +88,21 @@ SHORT_DOT_INSTRUCTIONS = (
     ShortDotInstruction(("avx2",), 8, "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
     ShortDotInstruction(("ssse3",), 4, "llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.sse2.pmadd.wd"),
 )
+
+
+@dataclass(frozen=True)
+class ByteShuffle:
+    """Each byte of its second operand picks one of so many `entries` of its first."""
+
+    features: tuple[str, ...]
+    bytes: int
+    entries: int
+    intrinsic: str
+
+
+BYTE_SHUFFLES = (
+    ByteShuffle(("avx512vbmi",), 64, 64, "llvm.x86.avx512.permvar.qi.512"),
+    ByteShuffle(("avx512bw",), 64, 16, "llvm.x86.avx512.pshuf.b.512"),
+    ByteShuffle(("avx2",), 32, 16, "llvm.x86.avx2.pshuf.b"),
+)
+"""The best first. With vectors of 16 bytes, loading each entry is as fast."""

@@ -11,10 +11,12 @@ from tvm.target import codegen
 from ...ir import DType
 from ...ir.types import INT8
 from .instructions import (
+    BYTE_SHUFFLES,
     DOT_INSTRUCTIONS,
     PAIRED_PRODUCTS,
     SHORT_DOT_INSTRUCTIONS,
     VECTOR_UNITS,
+    ByteShuffle,
     DotInstruction,
     ShortDotInstruction,
 )
@@ -28,6 +30,7 @@ class Cpu:
     threaded: bool = True
     byte_instruction: DotInstruction | ShortDotInstruction | None = None
     """The best one for the codes of compressed weights."""
+    byte_shuffle: ByteShuffle | None = None
 
     @staticmethod
     def of(target: Any, *, threaded: bool = True) -> Cpu:
@@ -42,7 +45,8 @@ class Cpu:
         on_bytes = next(
             (x for x in dots if x.right == INT8 and x.rows == 1), next(iter(shorts), None)
         )
-        return Cpu(unit.bytes, unit.registers, tuple(dots), threaded, on_bytes)
+        shuffle = next((x for x in BYTE_SHUFFLES if has(x.features)), None)
+        return Cpu(unit.bytes, unit.registers, tuple(dots), threaded, on_bytes, shuffle)
 
     def lanes(self, itemsize: int = 4) -> int:
         return self.vector_bytes // max(itemsize, 4)

@@ -14,6 +14,7 @@ from ....library import boxes, fft, linalg, spectral
 from ....plan import Packed
 from ..processor import Cpu
 from ..rewrites.selection import Least
+from ..rewrites.tables import LookUp
 from . import (
     attention,
     compressed,
@@ -23,6 +24,7 @@ from . import (
     reductions,
     rotations,
     selection,
+    tables,
     windows,
     winograd,
 )
@@ -58,6 +60,7 @@ KERNELS = (
 
 ALGORITHMS: Mapping[type[Op], Callable[[Whole, Any], None]] = {
     Least: selection.write_least,
+    LookUp: tables.write_look_up,
     boxes.Suppress: selection.write_suppression,
     fft.Fourier: fourier.write_fourier,
     linalg.Cholesky: matrices.write_cholesky,

@@ -16,28 +16,25 @@ An anchor joins what follows it only if each of its elements gives exactly one e
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ....codegen.formulas import has_formula
-from ....ir import Fn, Graph, Node, Origin, Region, Value, dims, ops, uniform
+from ....ir import Graph, Node, Origin, Region, Value, dims, ops
 from ....ir.patterns import made_by, number, var
 from ....ir.rewrite import Rewriter
 from ....ir.tracing import current
-from ....ir.types import FLOAT32
 from ....passes import Pass
 from ....passes.checks import checks_only_sizes
 from ....passes.complex import is_real
 from ....passes.layout import has_channels_last
 from ....passes.storage_types import computes_in_native_types
 from .products import is_standard_product
+from .rows import has_short_rows
 
 _LARGEST = 64  # nodes in a kernel
 _WIDE = 16  # elements, from which a transpose goes by squares
-_FEW_READERS = 4
-_ARITHMETIC = tuple(map(ops.Elementwise, (Fn.ADD, Fn.SUB, Fn.MUL, Fn.DIV)))
 
 _WIDENED = made_by(ops.Cast, var("x")).where(
     lambda y, match: y.dtype.itemsize > match["x"].dtype.itemsize
@@ -131,6 +128,8 @@ class _Grouping:
         if node.op.is_view or _only_widens(node):
             return True
         use, *others = uses
+        if any(n.op.is_piecewise for n in use.path) and has_short_rows(value):
+            return False  # alone, it runs through whole vectors
         if others or (use.is_repeated and value.type.size != 1):
             return False
         joins = (
@@ -219,27 +218,9 @@ class _Fuser(Rewriter):
         nodes = []
         for node in members:
             inputs = tuple(copies[x] if x in copies else self.copy_of(x) for x in node.inputs)
-            if node.op in _ARITHMETIC:
-                inputs = tuple(map(self._unless_rare, node.inputs, inputs))
             nodes.append(Node(node.op, inputs, [node.outputs[0].type], node.origin))
             copies[node.outputs[0]] = nodes[-1].outputs[0]
         return Region([], nodes, nodes[-1].outputs)
-
-    def _unless_rare(self, old: Value, new: Value) -> Value:
-        """A number that few nodes read, such as a layer's scale, as a weight and not a literal.
-
-        Layers that differ only in such numbers then share their code.
-        """
-        op, number = new.made_by(ops.Constant), uniform(new)
-        if (
-            op is None
-            or number is None
-            or new.dtype != FLOAT32
-            or abs(math.frexp(number)[0]) == 0.5
-        ):
-            return new
-        is_rare = number != 0 and len(self.old_region.readers[old]) <= _FEW_READERS
-        return replace(op, name="number")() if is_rare else new
 
 
 def _origin(members: Sequence[Node]) -> Origin:

@@ -1,0 +1,44 @@
+"""Looks bytes up in a table that is held in vector registers, a part in each."""
+
+from __future__ import annotations
+
+from tvm import tirx
+
+from ....codegen import scalars
+from ....codegen.expressions import Expr, Int, divided, dtype_of, lanes, product, shuffle, vector
+from ....codegen.kernel import Memory
+from ..instructions import ByteShuffle
+from .group import is_large
+from .whole import Whole
+
+
+def write_look_up(whole: Whole, _: object) -> None:
+    kernel, (x, table), (y,) = whole.kernel, whole.inputs, whole.kernel.outputs
+    size, instruction = product(x.shape), whole.cpu.byte_shuffle
+    done: Int = 0
+    if instruction:
+        count = instruction.bytes
+        vectors, _ = divided(size, count)
+        with kernel.loop(vectors, parallel=is_large(whole.node.inputs[0].type.size // 4)) as i:
+            at = lanes(i * count, count)
+            y[at] = _picked(
+                instruction, table, kernel.let(scalars.reinterpret(x[at], "uint8")), 0, 256
+            )
+        done = vectors * count
+    with kernel.loop(size - done, start=done) as i:
+        y[i] = table[scalars.cast(scalars.reinterpret(x[i], "uint8"), "int64")]
+
+
+def _picked(instruction: ByteShuffle, table: Memory, index: Expr, first: int, count: int) -> Expr:
+    """From so many entries. The index's high bits choose between the halves."""
+    if count > instruction.entries:
+        low, high = (
+            _picked(instruction, table, index, first + n, count // 2) for n in (0, count // 2)
+        )
+        is_low = tirx.EQ(index & scalars.like(index, count // 2), scalars.like(index, 0))
+        return table.kernel.let(scalars.select(is_low, low, high))
+    part, repeats = table[lanes(first, count)], instruction.bytes // count
+    repeated = shuffle([part] * repeats, range(instruction.bytes)) if repeats > 1 else part
+    own = index & scalars.like(index, count - 1)
+    type = vector(dtype_of(part), instruction.bytes)
+    return tirx.call_llvm_pure_intrin(type, instruction.intrinsic, repeated, own)
