@@ -221,6 +221,8 @@ def test_errors(monkeypatch, tmp_path):
         ([np.nan, np.inf, 1], [np.nan, np.inf, 1.0001], "float32", True),
         ([np.nan], [1], "float32", False),
         ([1], [np.nan], "float32", False),
+        ([-np.inf], [np.finfo("float32").min], "float32", True),
+        ([-np.inf], [-3e38], "float32", False),
         ([3e38], [np.inf], "float32", False),
         ([1e-6, 1, 1], [0, 1, 1], "float32", True),
         ([-3e38, 1, 1.1], [-3e38, 1, 1], "float32", False),

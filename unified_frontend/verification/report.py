@@ -104,6 +104,8 @@ def _errors(
     dtype, a, b = ours.dtype, _wide(ours), _wide(theirs)
     with np.errstate(invalid="ignore", over="ignore"):
         is_same = (a == b) | (np.isnan(a) & np.isnan(b))
+        if types.is_float(dtype):  # LiteRT clamps an infinite result to the largest float
+            is_same |= np.isinf(a) & (b == np.sign(a) * float(ml_dtypes.finfo(dtype).max))
         errors = np.where(is_same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
     if not (types.is_float(dtype) or types.is_complex(dtype)):
         return errors, errors > slack if slack else np.ravel(ours != theirs)

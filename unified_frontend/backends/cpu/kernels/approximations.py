@@ -163,7 +163,10 @@ def _erfc(scope: Scope, x: Expr) -> Expr:
 
 
 def _sigmoid(scope: Scope, x: Expr) -> Expr:
-    return tirx.Div(like(x, 1), scope.let(exp(scope, x * like(x, -1))) + like(x, 1))
+    """One scaling does: a subnormal `exp` is lost in the sum, and a huge one gives 0 anyway."""
+    format = _FORMATS[dtype_of(x)]
+    rest, n = _reduced(scope, x * like(x, -1), -format.digits - 2, format.exp_range[1])
+    return tirx.Div(like(x, 1), _polynomial(rest, format.exp) * _power_of_two(n) + like(x, 1))
 
 
 def _log1p(scope: Scope, x: Expr) -> Expr:
