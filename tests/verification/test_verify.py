@@ -165,6 +165,21 @@ def test_unsigned_weights_give_exact_products(zero_point):
     )
 
 
+def test_products_that_saturate_without_vnni():
+    model = onnx_text("g (uint8[4, 32] x) => (int32[4, 16] y) { y = MatMulInteger(x, w) }")
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(np.full((32, 16), 127, "int8"), "w")
+    )
+    x = np.full((4, 32), 255, "uint8")
+    (theirs,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    report = uf.verify(model, x)
+    assert report and ("saturate" in str(report)) == (theirs != 32 * 127 * 255).any()
+
+
+def test_a_factorization():
+    assert uf.verify(jax.jit(jnp.linalg.det).lower(np.eye(3, dtype="float32")))
+
+
 def test_a_second_tflite_signature():
     model = TFLiteBuilder()
     for key, graph in {"ABS": model, "NEG": model.subgraph()}.items():

@@ -14,7 +14,7 @@ from ..errors import FrontendError
 from ..ir import Program, ops, types
 from .native import UNAVAILABLE
 from .process import NativeProcess
-from .report import Comparison, Report, compare
+from .report import Report, compare
 from .trial import Trial
 
 
@@ -62,39 +62,31 @@ def _judge(
     runtime, names, theirs = trial.runtime, [x.name for x in trial.program.outputs], native.result()
     if len(theirs) != len(names) or any(value is UNAVAILABLE for value in theirs):
         raise FrontendError(f"{trial.source.name}: {runtime.name} cannot give those outputs")
-    report = Report(
-        runtime.name, tuple(map(partial(compare, tolerance=tolerance), names, ours, theirs))
-    )
+    plainly = partial(compare, tolerance=tolerance)
+    report = Report(runtime.name, tuple(map(plainly, names, ours, theirs)))
     if report and (tolerance is not None or all(map(_is_beyond_doubt, ours, theirs))):
         return report
-    from .nodes import MARGIN, Nodes  # it brings TVM, which reading a model does not need
+    from .nodes import Nodes  # it brings TVM, which reading a model does not need
 
     try:
         nodes = Nodes(trial, native, tolerance)
         if culprit := nodes.first_difference():
             return replace(report, first_difference=culprit)
-        noise = nodes.noise(names)
+        allowances = nodes.allowances(names) if tolerance is None else [0.0] * len(names)
     except FrontendError as error:
         return replace(report, note=f"The nodes could not be compared: {error}")
 
-    exact = [nodes.theirs[name] for name in names]
-    is_flawed = runtime.flaw and _multiplies_integers(trial.program)
-    is_flawed = is_flawed and not all(map(_is_beyond_doubt, exact, theirs))
-    notes = [f"{runtime.name} is wrong: {runtime.flaw}, so exact arithmetic decided."] * bool(
-        is_flawed
-    )
-
-    def judged(name: str, own: Any, other: Any) -> Comparison:
-        return compare(name, own, other, tolerance, MARGIN * noise[name] * (tolerance is None))
-
-    outputs = tuple(map(judged, names, ours, exact if is_flawed else theirs))
+    notes, exact = [], [nodes.theirs[name] for name in names]
+    may_be_flawed = runtime.flaw and _multiplies_integers(trial.program)
+    if may_be_flawed and not all(map(_is_beyond_doubt, exact, theirs)):
+        notes.append(f"{runtime.name} is wrong: {runtime.flaw}, so exact arithmetic decided.")
+        theirs = exact
+    outputs = tuple(map(compare, names, ours, theirs, [tolerance] * len(names), allowances))
     if not all(output.ok for output in outputs):
         cause = "fusing them makes the difference" if tolerance is None else "small errors add up"
         notes.append(f"Each node agrees when it is computed apart, so {cause}.")
-    elif not (report or is_flawed):
-        notes.append(
-            "Each node agrees on the same inputs, and rounding explains the outputs' errors."
-        )
+    elif not (report or notes):
+        notes.append("Each node agrees on the same inputs, and rounding explains the rest.")
     return Report(runtime.name, outputs, note=" ".join(notes) or None)
 
 

@@ -45,8 +45,6 @@ def make_weights_unsigned(graph: GraphProto) -> None:
         left, weights, zero_point = _OPERANDS[node.op_type]
         inputs = [*node.input, *[""] * (zero_point + 1 - len(node.input))]
         if inputs[weights] in signed and signed.isdisjoint([inputs[0], inputs[left or 0]]):
-            inputs[weights], inputs[zero_point] = (
-                shifted(inputs[weights]),
-                shifted(inputs[zero_point]),
-            )
+            for position in (weights, zero_point):
+                inputs[position] = shifted(inputs[position])
             node.input[:] = inputs

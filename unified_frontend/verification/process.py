@@ -43,7 +43,7 @@ class NativeProcess(contextlib.ExitStack):
         )
         self._child: Any = self.enter_context(child)
         self.callback(child.kill)
-        self._send((self._runtime, *_picklable(self._source)))
+        self._send((self._runtime, self._source.name, self._source.path, *_picklable(self._source)))
 
     def submit(self, job: Job) -> None:
         self._job = job
@@ -77,28 +77,25 @@ class NativeProcess(contextlib.ExitStack):
         return self.result()
 
 
-def _picklable(source: Source) -> tuple[Any, ...]:
-    """The arguments of a `Source`. A file is opened again."""
+def _picklable(source: Source) -> tuple[bytes | None, Any]:
+    """Its data, or `None` for a large file that is opened again; and its parsed form."""
     if source.parsed is None:
-        return (
-            source.name,
-            None if source.file and source.file.is_mapped else bytes(source.data),
-            None,
-            source.path,
-        )
+        return None if source.file and source.file.is_mapped else bytes(source.data), None
     if source.format() == "onnx":
-        return source.name, b"", source.parsed, None
+        return b"", source.parsed
     if source.format() == "tflite":
-        return source.name, bytes(source.parsed._tab.Bytes), None, None
+        from ..readers.tflite.entry import Entry
+
+        return bytes(Entry(source, None).data), None
     from ..readers.stablehlo.exports import as_bytecode
 
-    return source.name, b"", as_bytecode(source), None
+    return b"", as_bytecode(source)
 
 
 def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # for what the runtime prints
-    runtime, name, data, parsed, path = pickle.load(sys.stdin.buffer)
+    runtime, name, path, data, parsed = pickle.load(sys.stdin.buffer)
     source = Source.of(path) if data is None else Source(name, memoryview(data), parsed, path)
     with contextlib.suppress(FrontendError):  # each job reports it
         runtime.require()
