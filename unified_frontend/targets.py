@@ -43,7 +43,7 @@ def parsed(target: Any) -> Any:
     except (RuntimeError, TypeError, ValueError) as error:
         names = ", ".join(["native", "cuda", *NAMED])
         raise FrontendError(
-            f"target= is no TVM target, and no name of one\nThe names: {names}\nTVM says: {error}"
+            f"target= is no TVM target: give its JSON, or a name\nNames: {names}\nTVM: {error}"
         ) from error
     if target.kind.name == "llvm":
         triple = target.attrs.get("mtriple") or codegen.llvm_get_system_triple()

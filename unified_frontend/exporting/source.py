@@ -81,9 +81,8 @@ def _size_functions(library: Library, entry: Entry) -> Iterator[str]:
             yield total(f"{stem}_count", [tensor.type.size])
             stores = [f"shape[{a}] = {sizes(n)};" for a, n in enumerate(tensor.type.shape)]
             given = [*size_parameters(entry), f"int64_t shape[{tensor.type.rank}]"]
-            yield listed(
-                f"void {stem}_shape", given, f" {{ {sizes.statements}{' '.join(stores)} }}"
-            )
+            body = f" {{ {sizes.statements}{' '.join(stores)} }}"
+            yield listed(f"void {stem}_shape", given, body)
 
 
 def _run(library: Library, entry: Entry) -> Iterator[str]:
@@ -97,9 +96,8 @@ def _run(library: Library, entry: Entry) -> Iterator[str]:
         "weights",
         *(f"arena{i}" for i in range(len(arenas))),
     ]
-    yield listed(
-        f"int32_t {entry.stage}", ["const void *"] * len(pointers) + ["int64_t"] * len(numbers)
-    )
+    takes = ["const void *"] * len(pointers) + ["int64_t"] * len(numbers)
+    yield listed(f"int32_t {entry.stage}", takes)
     yield listed(f"{library.name}_status {entry.function}", parameters(library, entry), " {")
     for size in entry.sizes.values():
         yield f'if ({size} < 0 || {size} > INT32_MAX) return refuse("{size} is out of range");'

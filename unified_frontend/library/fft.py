@@ -98,10 +98,8 @@ class Fourier(Algorithm):
         """A matrix product, or else transforms down the columns and the rows of a near square."""
         (outer, _, inner), (length,) = real.shape, dims.as_ints(roots.shape[1:])
         if length <= MAX_RADIX:
-            cos, sin = (
-                ops.take(roots[i], ops.iota(length)[:, None] * ops.iota(length) % length, 0)
-                for i in (0, 1)
-            )
+            powers = ops.iota(length)[:, None] * ops.iota(length) % length
+            cos, sin = (ops.take(roots[i], powers, 0) for i in (0, 1))
             products = _times((real, imaginary), (cos, sin), lambda x, y: ops.dot(x, y, ([1], [0])))
             return [ops.move_axis(x, -1, 1) for x in products]
         rows = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
@@ -111,9 +109,8 @@ class Fourier(Algorithm):
         powers = (ops.iota(rows)[:, None] * ops.iota(columns))[..., None]
         twiddles = [ops.take(roots[i], powers, 0) for i in (0, 1)]
         turned = _times([*map(square, self.of(*down, roots[:, ::columns]))], twiddles, Fn.MUL)
-        across = self.of(
-            *map(ops.Reshape((outer * rows, columns, inner)), turned), roots[:, ::rows]
-        )
+        by_rows = map(ops.Reshape((outer * rows, columns, inner)), turned)
+        across = self.of(*by_rows, roots[:, ::rows])
         return [ops.Reshape(real.shape)(ops.move_axis(square(x), 2, 1)) for x in across]
 
 

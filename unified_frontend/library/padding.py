@@ -61,8 +61,6 @@ def _mirrored(x: Value, axis: int, before: Dim, after: Dim, border: Border) -> V
         return None
     if not dims.at_least(length - gap, dims.maximum(before, after)):
         return None
-    ends = (
-        ops.slice_axis(x, axis, gap, before),
-        ops.slice_axis(x, axis, length - gap - after, after),
-    )
-    return ops.concat([ops.reverse(ends[0], [axis]), x, ops.reverse(ends[1], [axis])], axis)
+    head = ops.slice_axis(x, axis, gap, before)
+    tail = ops.slice_axis(x, axis, length - gap - after, after)
+    return ops.concat([ops.reverse(head, [axis]), x, ops.reverse(tail, [axis])], axis)

@@ -148,10 +148,8 @@ def _shaping_symbols(region: Region) -> frozenset[Symbolic]:
     """
     nodes = list(region.walk())
     sizes = dims.symbols(*(n for node in nodes for x in node.outputs for n in x.shape))
-    if all(
-        sizes.isdisjoint(node.op.defines) and not (node.op.defines and node.outputs)
-        for node in nodes
-    ):
+    defining = (node.op for node in nodes if node.op.defines)
+    if all(isinstance(op, ops.Measure) and sizes.isdisjoint(op.names) for op in defining):
         return frozenset()
     found: set[Symbolic] = set()
     measured: tuple[Symbolic, ...] = ()

@@ -38,9 +38,8 @@ class NestedCall:
             raise InputError(
                 f"{path} has {len(children)} items, but must have {len(tree.children)}"
             )
-        for key, subtree, child in zip(
-            tree.keys or range(len(children)), tree.children, children, strict=True
-        ):
+        keys = tree.keys or range(len(children))
+        for key, subtree, child in zip(keys, tree.children, children, strict=True):
             self._take(subtree, child, f"{path}[{key!r}]")
 
     def _children(self, tree: Tree, value: Any, path: str) -> Sequence[Any]:

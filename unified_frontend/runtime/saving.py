@@ -202,9 +202,8 @@ def _upgraded(record: dict[str, Any], version: int, library: memoryview) -> dict
 def _interface(fields: dict[str, Any]) -> Interface:
     def signature(entry: dict[str, Any]) -> Signature:
         inputs, outputs = (tuple(map(_spec, entry[side])) for side in _SIDES)
-        trees = (
-            Trees(*map(_tree, entry["trees"])) if entry.get("trees") else None
-        )  # since version 4
+        stored = entry.get("trees")  # since version 4
+        trees = Trees(*map(_tree, stored)) if stored else None
         return Signature(
             entry["name"], entry["function"], inputs, outputs, entry["is_seeded"], trees
         )

@@ -42,9 +42,8 @@ class Cpu:
         shorts = [
             x for x in SHORT_DOT_INSTRUCTIONS if 4 * x.lanes == unit.bytes and has(x.features)
         ]
-        on_bytes = next(
-            (x for x in dots if x.right == INT8 and x.rows == 1), next(iter(shorts), None)
-        )
+        by_rows = (dot for dot in dots if dot.right == INT8 and dot.rows == 1)
+        on_bytes = next(by_rows, next(iter(shorts), None))
         shuffle = next((x for x in BYTE_SHUFFLES if has(x.features)), None)
         return Cpu(unit.bytes, unit.registers, tuple(dots), threaded, on_bytes, shuffle)
 

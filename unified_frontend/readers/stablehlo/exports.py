@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -48,9 +48,8 @@ def open_module(source: Source) -> tuple[ir.Module, Export | None]:
         )
         return mlir.parse(model.mlir_module_serialized), export
     if hasattr(model, "compiler_ir"):
-        return model.compiler_ir("stablehlo"), replace(
-            _lowered_export(model._lowering), trees=_trees(model)
-        )
+        export = replace(_lowered_export(model._lowering), trees=_trees(model))
+        return model.compiler_ir("stablehlo"), export
     raise FrontendError(f"a {type(model).__name__} is not an MLIR module, Exported or Lowered")
 
 
@@ -78,12 +77,19 @@ def _trees(model: Any) -> Trees:
     return Trees(tree(model.in_tree), tree(model.out_tree))
 
 
-def _stored_tree(table: Table | None, depth: int = 0) -> Tree:
+def _stored_tree(table: Table | None, budget: Iterator[int], depth: int = 0) -> Tree:
     kinds = ["leaf", *_KINDS.values(), "custom"]
-    if table is None or table["kind"] >= len(kinds) or depth > _DEEPEST:
+    if (
+        table is None
+        or table["kind"] >= len(kinds)
+        or depth > _DEEPEST
+        or next(budget, None) is None
+    ):
         raise ModelError("it is a damaged JAX export: a tree of its arrays is invalid")
-    children = tuple(_stored_tree(x, depth + 1) for x in table.children("children", "Tree"))
-    return Tree(kinds[table["kind"]], children, tuple(table.strings("keys")))
+    children = tuple(_stored_tree(x, budget, depth + 1) for x in table.children("children", "Tree"))
+    kind, keys = kinds[table["kind"]], tuple(table.strings("keys"))
+    ensure(len(keys) == len(children) * (kind == "dict"), "it is a JAX export with a damaged tree")
+    return Tree(kind, children, keys)
 
 
 _KINDS = {type(None): "none", tuple: "tuple", list: "list", dict: "dict"}
@@ -143,5 +149,6 @@ def _unpack(data: memoryview) -> tuple[bytes, Export]:
     if any(aval["dtype"] >= len(_DTYPES) for aval in avals):
         raise UnsupportedError("it is a JAX export with an element type that is not known here")
     arguments = [_argument(_DTYPES[aval["dtype"]], aval.strings("shape")) for aval in avals]
-    trees = Trees(*(_stored_tree(root.child(name, "Tree")) for name in ("in_tree", "out_tree")))
+    budget = iter(range(len(data) // 4))  # damage could make tables each other's children twice
+    trees = Trees(*(_stored_tree(root.child(x, "Tree"), budget) for x in ("in_tree", "out_tree")))
     return module, Export(arguments, root["kept"].tolist(), root.strings("platforms"), trees=trees)

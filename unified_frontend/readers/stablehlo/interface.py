@@ -95,9 +95,8 @@ def named_trees(export: Export, translation: Translation) -> Trees | None:
     )
     arguments, result = export.trees
     is_whole = translation.options.outputs is None and len(result.leaves()) == len(outputs)
-    fits = [x.kind for x in arguments.children] == ["tuple", "dict"] and len(
-        arguments.leaves()
-    ) == len(inputs)
+    is_pair = [x.kind for x in arguments.children] == ["tuple", "dict"]
+    fits = is_pair and len(arguments.leaves()) == len(inputs)
     ensure(fits, "the tree of the export is not that of its module")
     flat = Tree("tuple", tuple(Tree("leaf") for _ in outputs))
     return Trees(arguments.named(iter(inputs)), (result if is_whole else flat).named(iter(outputs)))

@@ -28,9 +28,8 @@ def translate(source: Source, translation: Translation) -> None:
             translation.output(name, stacked(value))
         elif isinstance(value, Value):
             is_widened = not tensor.refusal and value.dtype == tensor.dtype
-            translation.output(
-                name, ops.cast(value, tensor.declared) if is_widened else value, tensor.scaling
-            )
+            value = ops.cast(value, tensor.declared) if is_widened else value
+            translation.output(name, value, tensor.scaling)
         elif value is not UNKNOWN:
             raise UnsupportedError(f"the output {name!r} is a resource")
 
@@ -43,7 +42,6 @@ def _declare(translation: Translation, name: str, tensor: Tensor) -> Any:
         translation.refuse(Origin("an input", name), refusal)
         return UNKNOWN
     is_unranked = not tensor.has_rank and name in translation.options.shapes
-    value = translation.input(
-        name, tensor.declared, None if is_unranked else tensor.signature, tensor.scaling
-    )
+    shape = None if is_unranked else tensor.signature
+    value = translation.input(name, tensor.declared, shape, tensor.scaling)
     return ops.cast(value, tensor.dtype)

@@ -35,14 +35,11 @@ def updated_list(site: Site) -> tuple[Tensor, Tensor] | None:
     same, begin, rest = operands(site.operator.inputs[2], "SLICE", 3)
     index, (base, step) = first_of(size, -1), operands(first_of(begin, 0), "ADD", 2)
     are_whole = _is_all(start, 0) and _is_all(rest, -1) and _is_all(step, 1)
-    return (
-        (items, index)
-        if items and index and same is items and base is index and are_whole
-        else None
-    )
+    is_match = same is items and base is index and are_whole
+    return (items, index) if items and index and is_match else None
 
 
 def _is_all(tensor: Tensor | None, number: int) -> bool:
-    return bool(
-        tensor and tensor.is_constant and not tensor.refusal and np.all(tensor.load() == number)
-    )
+    if tensor is None or tensor.refusal or not tensor.is_constant:
+        return False
+    return bool(np.all(tensor.load() == number))

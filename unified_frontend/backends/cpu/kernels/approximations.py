@@ -90,9 +90,8 @@ def _reduced(scope: Scope, x: Expr, low: float, high: float) -> tuple[Expr, Expr
 
 def _power_of_two(n: Expr) -> Expr:
     dtype = dtype_of(n).replace("int", "float")
-    return reinterpret(
-        (n + like(n, _FORMATS[dtype].bias)) << like(n, _FORMATS[dtype].digits), dtype
-    )
+    format = _FORMATS[dtype]
+    return reinterpret((n + like(n, format.bias)) << like(n, format.digits), dtype)
 
 
 def exp(scope: Scope, x: Expr) -> Expr:
@@ -111,9 +110,8 @@ def exp_of_negative(scope: Scope, x: Expr) -> Expr:
 def _expm1(scope: Scope, x: Expr) -> Expr:
     x, format = scope.let(x), _FORMATS[dtype_of(x)]
     rest, n = _reduced(scope, x, -format.digits, format.exp_range[1])
-    series = (
-        _polynomial(rest, _inverse_factorials(range(2, format.expm1_terms))) * (rest * rest) + rest
-    )
+    later_terms = _polynomial(rest, _inverse_factorials(range(2, format.expm1_terms)))
+    series = later_terms * (rest * rest) + rest
     half = scope.let(_power_of_two(n - like(n, 1)))  # the whole power may overflow
     result = scope.let(half * series + scope.let(half - like(x, 0.5))) * like(x, 2)
     return select(tirx.abs(x) < like(x, 2.0 ** (-format.digits - 2)), x, result)
@@ -187,9 +185,8 @@ def _atan(scope: Scope, x: Expr) -> Expr:
     def of_range(near: Expr, middle: Expr, far: Expr) -> Expr:
         return select(is_far, far, select(is_middle, middle, near))
 
-    t = scope.let(
-        tirx.Div(of_range(size, size - one, like(x, -1)), of_range(one, size + one, size))
-    )
+    rise, run = of_range(size, size - one, like(x, -1)), of_range(one, size + one, size)
+    t = scope.let(tirx.Div(rise, run))
     square = scope.let(t * t)
     series = _polynomial(square, [(-1) ** k / (2 * k + 1) for k in range(1, 9)]) * (square * t) + t
     angle = scope.let(series + of_range(*(like(x, k * math.pi / 4) for k in range(3))))
@@ -203,9 +200,8 @@ def _sine(quarters: int, scope: Kernel, x: Expr) -> Expr:
     shift = like(wide, 1.5 * 2**52)
     shifted = scope.let(wide * like(wide, 2 / math.pi) + shift)
     n = scope.let(shifted - shift)
-    rest = scope.let(
-        cast(n * like(n, -_HALF_PI[1]) + (n * like(n, -_HALF_PI[0]) + wide), "float32")
-    )
+    wide_rest = n * like(n, -_HALF_PI[1]) + (n * like(n, -_HALF_PI[0]) + wide)
+    rest = scope.let(cast(wide_rest, "float32"))
     square, turn = scope.let(rest * rest), cast(reinterpret(shifted, "int64"), "int32")
     turn = scope.let((turn & like(turn, 3)) + like(turn, quarters))
     sine = rest * _polynomial(square, _inverse_factorials(range(1, 10, 2), -1))

@@ -176,9 +176,8 @@ class _Head:
             key = plus(j[0], first)
             score = kernel.let(scores[key] * _number(op.scale / (op.softcap or 1)))
             if op.softcap:
-                score = kernel.let(
-                    VECTOR_FUNCTIONS[FLOAT32][Fn.TANH](kernel, score) * _number(op.softcap)
-                )
+                tanh = VECTOR_FUNCTIONS[FLOAT32][Fn.TANH]
+                score = kernel.let(tanh(kernel, score) * _number(op.softcap))
             if self.bias is not None:
                 term = splat(self._mask(self.bias, index, key), lane_count(key))
                 replaced = scalars.select(term < scalars.like(term, 0), term, score)
@@ -251,9 +250,8 @@ class _Head:
         """Every `parts`-th block of rows, from number `part` on."""
         kernel, cpu, arithmetic = self.kernel, self.group.cpu, Arithmetic(FLOAT32)
         across = Tile.choose(cpu, Arithmetic(FLOAT32), self.rows, self.keys)
-        down = Tile(
-            across.rows, Tile.choose(cpu, Arithmetic(FLOAT32), self.rows, self.features).widths
-        )
+        widths = Tile.choose(cpu, Arithmetic(FLOAT32), self.rows, self.features).widths
+        down = Tile(across.rows, widths)
         keys, values = self._packed(across.columns, down.columns)
         scores = kernel.scratch(FLOAT32, across.rows, keys.shape[0] * across.columns + cpu.lanes())
         factors = kernel.scratch(FLOAT32, across.rows)

@@ -307,21 +307,18 @@ class _Rounded(_Product):
         with kernel.loop(count) as number:
             first = (run * count + number) * (per_step // self.fields)
             words = functools.cache(lambda i: self.words(panel, first + i))
-            terms = functools.cache(
-                lambda i, j: kernel.let(
-                    self.codes([rows[i], run, lanes(number * per_step + j * loaded, loaded)])
-                )
-            )
+
+            @functools.cache
+            def terms(row: int, load: int) -> Expr:
+                at = lanes(number * per_step + load * loaded, loaded)
+                return kernel.let(self.codes([rows[row], run, at]))
+
             for term in range(per_step):
-                place = term % self.fields * self.bits + shift
-                vectors = [
-                    kernel.let(_fields(x, place, mask * 0x01010101))
-                    for x in words(term // self.fields)
-                ]
+                (word, field), (load, lane) = divmod(term, self.fields), divmod(term, loaded)
+                place = field * self.bits + shift
+                vectors = [kernel.let(_fields(x, place, mask * 0x01010101)) for x in words(word)]
                 for i, line in enumerate(totals):
-                    spread = kernel.let(
-                        one_word(terms(i, term // loaded), term % loaded, self.lanes)
-                    )
+                    spread = kernel.let(one_word(terms(i, load), lane, self.lanes))
                     for total, codes in zip(line, vectors, strict=True):
                         total.value = step(total.value, codes, spread)
         return [[total.value for total in line] for line in totals]

@@ -24,9 +24,8 @@ def as_bytes(words: Expr) -> Expr:
 
 def one_word(terms: Expr, position: int, count: int) -> Expr:
     """An int32 of a vector, in each of `count` lanes."""
-    words = tirx.reinterpret(
-        vector("int32", width(terms) * np.dtype(dtype_of(terms)).itemsize // 4), terms
-    )
+    size = width(terms) * np.dtype(dtype_of(terms)).itemsize
+    words = tirx.reinterpret(vector("int32", size // 4), terms)
     if width(words) == 1:
         return splat(words, count)
     return shuffle([words] * (count // width(words)), [position] * count)  # TVM's cannot lengthen

@@ -66,9 +66,8 @@ def _by_squares(group: Group, across: int, last: int, parallel: bool) -> None:
         square = kernel.scratch(group.result.dtype, count, count)
         with kernel.loop(count) as i:
             square.store([i, lanes(0, count)], group.element(group.result, index(across, last, i)))
-        for i, row in enumerate(
-            transposed(kernel, [square([i, lanes(0, count)]) for i in range(count)])
-        ):
+        columns = [square([i, lanes(0, count)]) for i in range(count)]
+        for i, row in enumerate(transposed(kernel, columns)):
             group.output.store(index(last, across, i), row)
 
 

@@ -36,10 +36,9 @@ def write_fourier(whole: Whole, op: Fourier) -> None:
     kernel, (*parts, roots), x = whole.kernel, whole.inputs, whole.node.inputs[0]
     count, (outer, _, inner) = whole.cpu.lanes(x.dtype.itemsize), parts[0].shape
     (length,) = dims.as_ints(x.shape[1:2])
-    is_across = isinstance(inner, int) and inner >= count
-    groups = (
-        [outer, ceil_divided(inner, count)] if is_across else [ceil_divided(outer * inner, count)]
-    )
+    groups = [ceil_divided(outer * inner, count)]
+    if isinstance(inner, int) and inner >= count:  # then signals are neighbours in memory
+        groups = [outer, ceil_divided(inner, count)]
     with kernel.loops(groups, parallel=is_large(x.type.size, 16)) as index:
         work, spare = (kernel.scratch(x.dtype, 2, length, count) for _ in range(2))
         for part, tensor in enumerate(parts):
@@ -69,9 +68,8 @@ def _move(tensor: Memory, work: Memory, group: Sequence[Int], *, is_read: bool) 
             target.store(index, vector)
 
     def signal(lane: Int) -> list[Int]:
-        return unravel(
-            kernel.let(least(group[0] * count + lane, outer * inner - 1)), [outer, inner]
-        )
+        number = kernel.let(least(group[0] * count + lane, outer * inner - 1))
+        return unravel(number, [outer, inner])
 
     if len(group) == 2:
         across = lanes(kernel.let(least(group[1] * count, inner - count)), count)
@@ -82,11 +80,8 @@ def _move(tensor: Memory, work: Memory, group: Sequence[Int], *, is_read: bool) 
         with kernel.loop(ceil_divided(length, count)) as block:
             first = kernel.let(least(block * count, length - count))
             own = [[first + i, lanes(0, count)] for i in range(count)]
-            copy(
-                [[row, lanes(first, count), 0] for row in rows],
-                own,
-                functools.partial(transposed, kernel),
-            )
+            places = [[row, lanes(first, count), 0] for row in rows]
+            copy(places, own, functools.partial(transposed, kernel))
     else:
         with kernel.loop(count) as lane:
             row, column = map(kernel.let, signal(lane))
@@ -102,9 +97,8 @@ def _pass(source: Memory, target: Memory, roots: Memory, span: int, radix: int, 
     with kernel.loops([apart // span, span]) as (block, k):
         terms: list[Complex] = []
         for j in range(radix):
-            a, b = (
-                kernel.let(source([part, j * apart + block * span + k, signals])) for part in (0, 1)
-            )
+            at = j * apart + block * span + k
+            a, b = (kernel.let(source([part, at, signals])) for part in (0, 1))
             if j and span > 1:
                 c, s = (kernel.let(roots([part, k * (j * apart // span)])) for part in (0, 1))
                 a, b = kernel.let(a * c - b * s), kernel.let(a * s + b * c)
@@ -125,10 +119,8 @@ def _butterfly(kernel: Kernel, xs: Sequence[Complex], sign: int) -> list[Complex
     def output(k: int) -> Complex:
         real, imaginary = parts[0][k % (count // radix)]
         for j, part in enumerate(parts[1:], 1):
-            (a, b), root = (
-                part[k % (count // radix)],
-                cmath.exp(2j * cmath.pi * sign * j * k / count),
-            )
+            a, b = part[k % (count // radix)]
+            root = cmath.exp(2j * cmath.pi * sign * j * k / count)
             real = _added(_added(real, a, root.real), b, -root.imag)
             imaginary = _added(_added(imaginary, b, root.real), a, root.imag)
         return kernel.let(real), kernel.let(imaginary)

@@ -33,9 +33,8 @@ class _Matrix:
         self.kernel, self.dtype = whole.kernel, whole.node.inputs[0].dtype
         self.rows, self.columns = source.shape
         self.tile = Tile.choose(whole.cpu, Arithmetic(self.dtype), self.rows, self.columns)
-        stride = self.kernel.let(
-            (ceil_divided(self.columns + self.tile.columns, _BLOCK) | 1) * _BLOCK
-        )
+        blocks = ceil_divided(self.columns + self.tile.columns, _BLOCK)
+        stride = self.kernel.let((blocks | 1) * _BLOCK)  # odd, so rows spread over the cache
         self.at = self.kernel.scratch(self.dtype, self.rows, stride)
         with self.kernel.loop(self.rows) as i:
             with self.kernel.loop(stride // _BLOCK) as j:
@@ -208,11 +207,8 @@ class _Reflections:
                 for at in self.tile.vectors(0):
                     self.strip.store([i, at], scalars.number(0, self.dtype))
             first = kernel.let(number * width)
-            yield (
-                first,
-                kernel.let(least(self.columns - first, width)),
-                kernel.let(least(first + width, self.count)),
-            )
+            present = kernel.let(least(self.columns - first, width))
+            yield first, present, kernel.let(least(first + width, self.count))
 
     def apply(self, k: Int) -> None:
         kernel, strip, vector = self.kernel, self.strip, self.vectors.row(k)
@@ -253,11 +249,8 @@ def _find_reflection(qr: _Reflections, k: Int, column: Int, result: Memory) -> N
     with kernel.loop(qr.rows - k - 1, start=k + 1) as i:
         vector[i] = qr.strip([i, column])
         peak.value = scalars.combine(kernel, Fn.MAX, peak.value, tirx.abs(vector[i]))
-    unit = let(
-        tirx.Max(
-            tirx.Max(tirx.abs(head), scalars.number(np.finfo(qr.dtype).tiny, qr.dtype)), peak.value
-        )
-    )
+    tiny = scalars.number(np.finfo(qr.dtype).tiny, qr.dtype)
+    unit = let(tirx.Max(tirx.Max(tirx.abs(head), tiny), peak.value))  # so that no square overflows
     squares = kernel.variable((head / unit) * (head / unit))
     with kernel.loop(qr.rows - k - 1, start=k + 1) as i:
         ratio = let(vector[i] / unit)

@@ -228,9 +228,8 @@ class _Multiplication:
 
         def tile(batch: Point, run: _Panels, panel: Int, block: Int, *share: Int) -> None:
             own = panels.row(ravel(batch, self.batch) * count + run.first + panel)
-            self._tile(
-                batch, run, panel, block, own, prefetch_share(own, *share) if share else None
-            )
+            fetch = prefetch_share(own, *share) if share else None
+            self._tile(batch, run, panel, block, own, fetch)
 
         if elements * right.dtype.itemsize > _CACHED_BYTES:
             bands, height = self._bands()

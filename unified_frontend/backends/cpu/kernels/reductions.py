@@ -62,11 +62,8 @@ def fold(
 ) -> Expr:
     """`fn` over the terms at every index of a shape, in vectors along its last axis."""
     kernel, length, count = group.kernel, shape[-1], group.lanes
-    if (
-        isinstance(length, int)
-        and math.prod(n for n in shape if isinstance(n, int)) >= _LONG * count
-        and count > 1
-    ):
+    terms = math.prod(n for n in shape if isinstance(n, int))
+    if isinstance(length, int) and 1 < count <= terms // _LONG:
         count *= next(n for n in (4, 2, 1) if length % (n * count) < count)  # to hide latency
     accumulator = Accumulator(kernel, fn, identity, count)
     with kernel.loops(shape[:-1]) as outer:

@@ -38,9 +38,8 @@ class _Rotations:
         self.measured = kernel.let(ceil_divided(self.length, self.lanes))
         self.vectors = kernel.let(self.measured + ceil_divided(self.rest, self.lanes))
         self.rounds = kernel.let(greatest(2 * self.pairs - 1, 1))
-        self.tolerance = kernel.let(
-            tirx.sqrt(scalars.cast(int64(self.length), "float64")) * _number(op.epsilon)
-        )
+        root = tirx.sqrt(scalars.cast(int64(self.length), "float64"))
+        self.tolerance = kernel.let(root * _number(op.epsilon))
         self.rows = self._zeros(2 * self.pairs, self.vectors)
         self.numbers = self._zeros(5, ceil_divided(self.pairs, self.lanes))
         """For each pair: both squared lengths, the inner product, the cosine and the sine."""

@@ -67,9 +67,8 @@ class _Candidates:
         """Into the sorted list, whose last one drops out."""
         kernel, start, key = self.kernel, self.start.value, self.kernel.let(key)
         at = kernel.variable(start + self.count.value - 1)
-        is_before = tirx.if_then_else(
-            at.value > start, key < self.keys[at.value - 1], tirx.const(False)
-        )
+        is_less = key < self.keys[at.value - 1]
+        is_before = tirx.if_then_else(at.value > start, is_less, tirx.const(False))
         with kernel.repeat_while(is_before):
             for items in (self.keys, self.positions):
                 items[at.value] = items[at.value - 1]
@@ -94,9 +93,8 @@ class _Candidates:
         left, right = kernel.variable(start + first), kernel.variable(middle)
         with kernel.loop(end - start - first, start=self.room - start + first) as i:
             is_less = scalars.cast(self.keys[right.value] < self.keys[left.value], "int64")
-            has_left, has_right = (
-                scalars.cast(x, "int64") for x in (left.value < middle, right.value < end)
-            )
+            has_left = scalars.cast(left.value < middle, "int64")
+            has_right = scalars.cast(right.value < end, "int64")
             step = kernel.let(has_right & (is_less | (1 - has_left)))
             taken = kernel.let(left.value + ((right.value - left.value) & (0 - step)))
             self.keys[i], self.positions[i] = self.keys[taken], self.positions[taken]
@@ -145,10 +143,8 @@ def write_suppression(whole: Whole, _: boxes.Suppress) -> None:
     kernel, count = whole.kernel, whole.cpu.lanes()
     (scores, corners, most, least_score), (indices, best) = whole.inputs, kernel.outputs
     limit, zero = indices.shape[2], scalars.number(0, FLOAT32)
-    with kernel.loops(scores.shape[:2], parallel=is_large(whole.node.inputs[0].type.size)) as (
-        image,
-        kind,
-    ):
+    parallel = is_large(whole.node.inputs[0].type.size)
+    with kernel.loops(scores.shape[:2], parallel=parallel) as (image, kind):
         row, own_indices, own_scores = (x.row(image).row(kind) for x in (scores, indices, best))
         with kernel.loop(limit) as i:
             own_indices[i], own_scores[i] = int64(-1), zero
@@ -161,16 +157,13 @@ def write_suppression(whole: Whole, _: boxes.Suppress) -> None:
         found.sort()
         kept = _KeptBoxes(kernel, limit, count)
         rank = kernel.variable(0)
-        with kernel.repeat_while(
-            tirx.And(rank.value < found.count.value, kept.count.value < limit)
-        ):
+        goes_on = tirx.And(rank.value < found.count.value, kept.count.value < limit)
+        with kernel.repeat_while(goes_on):
             position = kernel.let(found.position(rank.value))
             box = kept.as_kept(corners.row(image).row(position))
             with kernel.when(tirx.Not(kept.overlaps(box, most[0]))):
-                own_indices[kept.count.value], own_scores[kept.count.value] = (
-                    position,
-                    row[position],
-                )
+                own_indices[kept.count.value] = position
+                own_scores[kept.count.value] = row[position]
                 kept.add(box)
             rank.value += 1
 
@@ -178,9 +171,8 @@ def write_suppression(whole: Whole, _: boxes.Suppress) -> None:
 def _falling_key(score: Expr) -> Expr:
     bits = scalars.reinterpret(score, "int32")
     magnitude = bits & scalars.like(bits, 2**31 - 1)
-    return scalars.select(
-        bits < scalars.like(bits, 0), magnitude, scalars.like(bits, 0) - magnitude
-    )
+    zero = scalars.like(bits, 0)
+    return scalars.select(bits < zero, magnitude, zero - magnitude)
 
 
 class _KeptBoxes:
@@ -208,9 +200,8 @@ class _KeptBoxes:
     def overlaps(self, box: list[Expr], most: Expr) -> Expr:
         kernel, own = self.kernel, [splat(x, self.lanes) for x in box]
         first, is_found = kernel.variable(0), kernel.variable(tirx.const(False))
-        with kernel.repeat_while(
-            tirx.And(first.value < self.count.value, tirx.Not(is_found.value))
-        ):
+        goes_on = tirx.And(first.value < self.count.value, tirx.Not(is_found.value))
+        with kernel.repeat_while(goes_on):
             other = [self.rows([row, lanes(first.value, self.lanes)]) for row in range(5)]
             zero = scalars.like(own[0], 0)
             sides = (

@@ -21,9 +21,8 @@ def write_look_up(whole: Whole, _: object) -> None:
         vectors, _ = divided(size, count)
         with kernel.loop(vectors, parallel=is_large(whole.node.inputs[0].type.size // 4)) as i:
             at = lanes(i * count, count)
-            y[at] = _picked(
-                instruction, table, kernel.let(scalars.reinterpret(x[at], "uint8")), 0, 256
-            )
+            index = kernel.let(scalars.reinterpret(x[at], "uint8"))
+            y[at] = _picked(instruction, table, index, 0, 256)
         done = vectors * count
     with kernel.loop(size - done, start=done) as i:
         y[i] = table[scalars.cast(scalars.reinterpret(x[i], "uint8"), "int64")]
@@ -32,10 +31,9 @@ def write_look_up(whole: Whole, _: object) -> None:
 def _picked(instruction: ByteShuffle, table: Memory, index: Expr, first: int, count: int) -> Expr:
     """From so many entries. The index's high bits choose between the halves."""
     if count > instruction.entries:
-        low, high = (
-            _picked(instruction, table, index, first + n, count // 2) for n in (0, count // 2)
-        )
-        is_low = tirx.EQ(index & scalars.like(index, count // 2), scalars.like(index, 0))
+        half = count // 2
+        low, high = (_picked(instruction, table, index, first + n, half) for n in (0, half))
+        is_low = tirx.EQ(index & scalars.like(index, half), scalars.like(index, 0))
         return table.kernel.let(scalars.select(is_low, low, high))
     part, repeats = table[lanes(first, count)], instruction.bytes // count
     repeated = shuffle([part] * repeats, range(instruction.bytes)) if repeats > 1 else part

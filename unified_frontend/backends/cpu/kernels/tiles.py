@@ -117,9 +117,8 @@ class Tile:
             height = min((cpu.registers - 1 - len(widths)) // (len(widths) + 1), height)
         if isinstance(rows, int):  # the last tile is computed whole, so take one that wastes little
             heights = range(min(height, rows), max(min(height, rows) - 3, 0), -1)
-            height = min(
-                heights, key=lambda size: -(-rows // size) * (size + size % arithmetic.rows + 0.5)
-            )
+            paired = arithmetic.rows
+            height = min(heights, key=lambda n: -(-rows // n) * (n + n % paired + 0.5))
         return Tile(height, tuple(widths))
 
     def multiply(

@@ -61,10 +61,8 @@ def pays_off(op: ops.Conv, x: Value, weights: Value) -> bool:
         return False
     if not weights.made_by(ops.Constant):
         return False
-    (height, width), (inputs, outputs) = (
-        _typical(result.shape[1:3]),
-        dims.as_ints(weights.shape[2:]),
-    )
+    height, width = _typical(result.shape[1:3])
+    inputs, outputs = dims.as_ints(weights.shape[2:])
     patches = -(-height // _OUT) * -(-width // _OUT)
     # In products. Reading the four times larger weights costs as much as six more patches.
     cost = _PLACES * (patches + 6) * inputs * outputs + 700 * patches * (inputs + outputs)
@@ -114,10 +112,8 @@ class _Winograd:
         self.may_be_small = not dims.is_static(*sizes)
         """Then a patch may reach past the input, where it reads the last element again."""
         self.inputs, self.outputs = dims.as_ints(weights.shape[2:])
-        self.grid = [
-            self.kernel.size(x.shape[0]),
-            *(self.kernel.let(ceil_divided(n, _OUT)) for n in self.sizes),
-        ]
+        cells = (self.kernel.let(ceil_divided(size, _OUT)) for size in self.sizes)
+        self.grid = [self.kernel.size(x.shape[0]), *cells]
         per_image = math.prod(-(-size // _OUT) for size in _typical(sizes))
         self.block = _block_size(fewest(x.shape[0]) * per_image, self.inputs, self.outputs)
         self.by_blocks = estimate(dims.ceil_div(x.shape[0] * per_image, self.block)) not in (1, 3)

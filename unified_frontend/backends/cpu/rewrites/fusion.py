@@ -121,9 +121,8 @@ class _Grouping:
         if isinstance(node.op, ops.Transpose) and not _is_one_to_one(node):
             # A window would gather each strided vector many times, and a piece has no squares.
             readers = [n.op for use in uses for n in use.path]
-            is_wide = not any(
-                dims.at_least(_WIDE - 1, _last_size(x)) for x in (value, *node.inputs)
-            )
+            widths = map(_last_size, (value, *node.inputs))
+            is_wide = not any(dims.at_least(_WIDE - 1, width) for width in widths)
             return not any(op.has_window or (op.is_piecewise and is_wide) for op in readers)
         if node.op.is_view or _only_widens(node):
             return True

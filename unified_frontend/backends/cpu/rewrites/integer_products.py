@@ -71,10 +71,8 @@ def _split_into_bytes(
         return None
     columns = op.right.free(weights.ndim) if isinstance(op, ops.Dot) else (weights.ndim - 1,)
     ones = np.ones([1 if a in columns else n for a, n in enumerate(weights.shape)], dtype)
-    if (
-        weights.size
-        < (_MANY_COLUMNS if cpu.dot_instruction(INT16).intrinsic else _FEW_COLUMNS) * ones.size
-    ):
+    fewest = _MANY_COLUMNS if cpu.dot_instruction(INT16).intrinsic else _FEW_COLUMNS
+    if weights.size < fewest * ones.size:
         return None
     offset = int(weights.min()) - np.iinfo(dtype).min
     return (weights - offset).astype(dtype), offset, ones

@@ -58,9 +58,8 @@ def byte_tables(graph: Graph) -> Graph:
         operands = [f.table if f else constant(x) for f, x in zip(functions, inputs, strict=True)]
         if len(arrays := [x for x in operands if x is not None]) < len(operands):
             return None
-        (table,) = compute(
-            node.op, arrays if is_lookup else np.broadcast_arrays(*arrays), node.outputs
-        )
+        arrays = arrays if is_lookup else [*np.broadcast_arrays(*arrays)]
+        (table,) = compute(node.op, arrays, node.outputs)
         is_costly = is_lookup or node.op in _COSTLY or any(f and f.is_costly for f in functions)
         known[node.outputs[0]] = _Function(source, table, is_costly)
         is_worth = is_costly and table.dtype in (INT8, UINT8) and not source.type.at_most(_FEWEST)

@@ -141,13 +141,8 @@ def _alike(site: Site, parts: Sequence[Value]) -> list[Value]:
 @as_stored("CONCATENATION")
 def concatenation(*parts: Value, axis: int, fused_activation_function: str, site: Site) -> Value:
     ensure(fused_activation_function == "NONE" or site.output.is_float, "it has an activation")
-    is_plain = (
-        axis == 0
-        and len(parts) == 3
-        and parts[1].shape[:1] == (1,)
-        and not site.output.is_quantized
-    )
-    if is_plain and (found := updated_list(site)):
+    has_item = axis == 0 and len(parts) == 3 and parts[1].shape[:1] == (1,)
+    if has_item and not site.output.is_quantized and (found := updated_list(site)):
         items, index = map(site.frame.value, found)
         item = ops.conform(parts[1][0], items.shape[1:])
         joined = ops.scatter(items, {0: index}, item, bounds=ops.Bounds.STRICT, is_unique=True)
