@@ -42,3 +42,8 @@ def test_numbers_by_channel_are_repeated_along_a_row_of_an_image():
     graph = graph_of(lambda x: ops.pad(x - ops.constant(mean), [0, 1, 1, 0], [0, 1, 1, 1]), x)
     assert (1, 1, 21, 3) in [operand.shape for operand in launches(graph)[0].operands]
     check(graph, [x], [np.pad(x - mean, [(0, 0), (1, 1), (1, 1), (0, 1)])])
+
+
+def test_a_number_and_a_scalar_input_in_the_same_place():
+    x, scale = floats(40), np.float32(5)
+    check(graph_of(lambda x, scale: (x * 3, x * scale), x, scale), [x, scale], [x * 3, x * 5])

@@ -24,8 +24,9 @@ Slot = tuple[int, int]
 def share_kernels(graph: Graph) -> Graph:
     alike: dict[Hashable, list[ops.Fused]] = defaultdict(list)
     for op in (node.op for node in graph.body.walk() if isinstance(node.op, ops.Fused)):
-        masked = _with_operands(op.body, _numbers(op.body), lambda _, x: Value(x.type))
-        alike[show_region(masked), op.symbols].append(op)
+        numbers = _numbers(op.body)
+        masked = _with_operands(op.body, numbers, lambda _, x: Value(x.type))
+        alike[show_region(masked), op.symbols, *numbers].append(op)
     varying: dict[Region, set[Slot]] = {}
     for kernels in alike.values():
         first, *others = [_numbers(op.body) for op in kernels]
