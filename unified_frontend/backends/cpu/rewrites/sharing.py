@@ -26,7 +26,7 @@ def share_kernels(graph: Graph) -> Graph:
     for op in (node.op for node in graph.body.walk() if isinstance(node.op, ops.Fused)):
         numbers = _numbers(op.body)
         masked = _with_operands(op.body, numbers, lambda _, x: Value(x.type))
-        alike[show_region(masked), op.symbols, *numbers].append(op)
+        alike[show_region(masked), op.symbols, tuple(numbers)].append(op)
     varying: dict[Region, set[Slot]] = {}
     for kernels in alike.values():
         first, *others = [_numbers(op.body) for op in kernels]
