@@ -22,6 +22,7 @@ _IN_SUPPORT = {
 }
 """What `support.c` calls its stand-ins for TVM's runtime."""
 
+_DEBUG_INFO = re.compile(r"^(!\d+ = distinct !DICompileUnit.*)FullDebug", re.MULTILINE)
 _TEXT_OR_SYMBOL = re.compile(r'"[^"]*"|@((?:__)?(?:TVM|tvm)\w+)')
 
 
@@ -47,11 +48,12 @@ def archive(library: Library, header: bytes, source: str, compiler: Sequence[str
 
 
 def _with_own_symbols(library: Library) -> str:
-    """Its LLVM, with no symbol that another model or TVM's runtime might have too."""
+    """Its LLVM, without debug information, or a symbol that TVM or another model may have."""
 
     def renamed(match: re.Match[str]) -> str:
         if not match[1] or match[1].startswith(f"{library.name}_uf_"):
             return match[0]
         return f"@{library.name}_uf_{_IN_SUPPORT.get(match[1], match[1])}"
 
-    return _TEXT_OR_SYMBOL.sub(renamed, library.code.inspect_source("ll"))
+    code = _DEBUG_INFO.sub(r"\1NoDebug", library.code.inspect_source("ll"))
+    return _TEXT_OR_SYMBOL.sub(renamed, code)
