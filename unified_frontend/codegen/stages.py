@@ -154,10 +154,9 @@ class StageWriter:
         goes_on[0] = tirx.IntImm("int8", 1)
         holds = tirx.NE(goes_on[0], tirx.IntImm("int8", 0))
         clock = tirx.call_extern("int64", "time", int64(0))  # it is cheap, and Python's lock is not
-        clock = clock if self._stops_for_signals else int64(0)
-        second = self._body.variable(clock)
+        second = self._body.variable(clock) if self._stops_for_signals else None
         with self._body.repeat_while(holds):
-            if self._stops_for_signals:
+            if second:
                 with self._body.when(tirx.NE(clock, second.value)):
                     second.value = clock
                     self._body.stop_for_signals()

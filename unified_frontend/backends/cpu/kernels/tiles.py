@@ -153,8 +153,8 @@ class Tile:
                         spread = arithmetic.spread(terms(i), part, count)
                         total.value = arithmetic.step(total.value, spread, weights)
         for i, row in enumerate(totals):
-            for total, start, count in zip(row, starts, self.widths, strict=True):
-                into.store([i, lanes(start, count)], total.value)
+            for total, at in zip(row, self.vectors(0), strict=True):
+                into.store([i, at], total.value)
         return None
 
     def _multiply_by_pairs(

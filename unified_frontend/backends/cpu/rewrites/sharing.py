@@ -22,16 +22,16 @@ Slot = tuple[int, int]
 
 @graph_pass()
 def share_kernels(graph: Graph) -> Graph:
-    alike: dict[Hashable, list[ops.Fused]] = defaultdict(list)
+    alike: dict[Hashable, dict[Region, dict[Slot, bytes]]] = defaultdict(dict)
     for op in (node.op for node in graph.body.walk() if isinstance(node.op, ops.Fused)):
         numbers = _numbers(op.body)
         masked = _with_operands(op.body, numbers, lambda _, x: Value(x.type))
-        alike[show_region(masked), op.symbols, tuple(numbers)].append(op)
+        alike[show_region(masked), op.symbols, tuple(numbers)][op.body] = numbers
     varying: dict[Region, set[Slot]] = {}
     for kernels in alike.values():
-        first, *others = [_numbers(op.body) for op in kernels]
-        slots = {slot for slot in first if any(x[slot] != first[slot] for x in others)}
-        varying |= {op.body: slots for op in kernels if slots}
+        first, *others = kernels.values()
+        if slots := {slot for slot in first if any(x[slot] != first[slot] for x in others)}:
+            varying |= dict.fromkeys(kernels, slots)
     return _Sharer(varying).graph(graph) if varying else graph
 
 
