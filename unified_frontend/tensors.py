@@ -86,9 +86,3 @@ def from_stored(array: Array, dtype: DType) -> Array:
     if types.is_complex(dtype):
         return array.view(dtype)[..., 0]
     return array.astype(dtype) if types.is_integer(dtype) else array.view(dtype)
-
-
-def aligned(array: Array) -> Array:
-    """The array itself, if TVM can take it as it is."""
-    is_usable = array.flags.c_contiguous and array.flags.writeable
-    return array if is_usable and not array.ctypes.data % ALIGNMENT else aligned_copy(array)

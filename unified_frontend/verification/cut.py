@@ -1,78 +1,128 @@
-"""A model that is cut at each of its tensors, so that a call can replace or disturb any of them."""
+"""A model that is cut at its named tensors, into pieces that can be called on any operands."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ..building import Build
-from ..ir import MAIN, Array, Builder, Node, Program, Spec, TensorType, Value, ops, types
+from ..ir import Array, Graph, Node, Program, Region, Spec, Value
+from ..ir.builder import materialize
 from ..ir.rewrite import Rewriter
-from ..ir.types import BOOL
-from ..runtime import Model, RunOptions
-from ..tensors import aligned
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """What computes the tensors of one source node from those of others."""
+
+    nodes: Sequence[Node]
+    operands: Sequence[Value]
+    numbers: Sequence[Value]
+    """Its constants of one element. As parameters, they let layers share one function."""
+    results: Mapping[str, Value]
+
+    @property
+    def structure(self) -> Hashable:
+        """Pieces with equal structures are one function."""
+        params = (*self.operands, *self.numbers)
+        computed = [node for node in self.nodes if not _is_constant(node)]
+        own = (*params, *(x for node in computed for x in node.outputs))
+        place = {x: position for position, x in enumerate(own)}
+        steps = tuple((node.op, *(place.get(x, x) for x in node.reads)) for node in computed)
+        return tuple(x.type for x in params), steps, *map(place.get, self.results.values())
+
+    def graph(self, name: str) -> Graph:
+        body = Region((*self.operands, *self.numbers), self.nodes, [*self.results.values()])
+        inputs, outputs = (
+            tuple(Spec.of(f"x{position}", x.type) for position, x in enumerate(side))
+            for side in (body.params, body.results)
+        )
+        return Rewriter().graph(Graph(body, inputs, outputs, name=name))
+
+
+@dataclass(frozen=True)
+class Step:
+    """How one named tensor was computed."""
+
+    name: str
+    result: Array
+    operands: Sequence[Array]
+    function: Callable[[Sequence[Array]], Mapping[str, Array]]
+
+    def on(self, change: Callable[[Array], Array]) -> Array:
+        """The result on changed operands."""
+        return self.function([*map(change, self.operands)])[self.name]
 
 
 class CutModel:
-    """`tensors` are by name, and computed by the program."""
+    """`tensors` are by name, and not constant."""
 
     def __init__(self, program: Program, tensors: Mapping[str, Value], target: Any) -> None:
-        graph, self._names = program.main, [*tensors]
-        names = {x: name for name, x in [*tensors.items()][::-1] if x.node and x.type.is_static}
-        self._cuts = {name: x for x, name in names.items() if any(graph.body.readers[x])}
-        cutter = _Cutter([*self._cuts.values()])
-        count = sum(spec.part_count for spec in graph.inputs)
-        with Builder().active() as builder:
-            results = cutter.inline(graph.body, *graph.body.params)
-            shown = [cutter.computed.get(x, cutter.copy_of(x)) for x in tensors.values()]
-            added = [cutter.is_apart, *cutter.given.values()]
-            params = [*graph.body.params[:count], *added, *graph.body.params[count:]]
-            body = builder.finish(params, [*shown, *results[len(results) - len(graph.states) :]])
-        takes = (*graph.inputs, *(Spec.of(f"cut {i}", x.type) for i, x in enumerate(added)))
-        gives = tuple(Spec.of(name, x.type) for name, x in zip(tensors, shown, strict=True))
-        cut = replace(graph, body=body, inputs=takes, outputs=gives, trees=None)
-        program = Program({MAIN: cut}, program.states, source=program.source)
-        options = RunOptions(threads=1)
-        library, _ = Build(target, options).kernel_by_kernel(program)  # a stage of it is too long
-        # Its results may be views, which spares copying them. So `_run` aligns the arguments.
-        interface = replace(library.interface, needs_alignment=False)
-        self._model = Model(replace(library, interface=interface), options)
+        self._params, self._pieces = program.main.body.params, _pieces(program.main.body, tensors)
+        names: dict[Hashable, str] = {}
+        self._functions = {
+            piece: names.setdefault(piece.structure, f"piece{len(names)}") for piece in self._pieces
+        }
+        samples = {name: piece for piece, name in self._functions.items()}
+        entries = {name: piece.graph(name) for name, piece in samples.items()}
+        self._model = Build(target).from_program(Program(entries, source=program.source))
 
-    def apart(self, given: Mapping[str, Array], inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """Each tensor, as its node computes it from these."""
-        return self._run(True, given, inputs)
+    def steps(
+        self, arguments: Sequence[Array], passed_on: Callable[[str, Array], Array]
+    ) -> Iterator[Step]:
+        """Run the model. After each step, `passed_on` says what later ones take for its result."""
+        arrays = dict(zip(self._params, arguments, strict=True))
+        last_reader = {x: piece for piece in self._pieces for x in piece.operands}
+        for piece in self._pieces:
+            operands, function = [arrays[x] for x in piece.operands], partial(self._call, piece)
+            for name, result in function(operands).items():
+                yield Step(name, result, operands, function)
+                arrays.setdefault(piece.results[name], passed_on(name, result))
+            for x in {*piece.operands, *piece.results.values()}:
+                if last_reader.get(x, piece) is piece:
+                    del arrays[x]
 
-    def together(self, errors: Mapping[str, Array], inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """Each tensor, when each node reads the results of the others plus these."""
-        return self._run(False, errors, inputs)
-
-    def _run(
-        self, is_apart: bool, arrays: Mapping[str, Array], inputs: Mapping[str, Any]
-    ) -> dict[str, Array]:
-        self._model.reset()
-        arguments = [*inputs.values(), np.array(is_apart), *(arrays[name] for name in self._cuts)]
-        results = self._model(*(aligned(x) if isinstance(x, np.ndarray) else x for x in arguments))
-        return dict(zip(self._names, results, strict=True))
+    def _call(self, piece: Piece, operands: Sequence[Array]) -> dict[str, Array]:
+        function = self._model.entries[self._functions[piece]]
+        results = function(*operands, *map(materialize, piece.numbers))
+        return dict(zip(piece.results, results, strict=True))
 
 
-class _Cutter(Rewriter):
-    def __init__(self, cuts: Sequence[Value]) -> None:
-        super().__init__()
-        self.is_apart = Value(TensorType(BOOL, ()))
-        self.given = {x: Value(x.type) for x in cuts}
-        self.computed: dict[Value, Value] = {}
+def _pieces(body: Region, tensors: Mapping[str, Value]) -> list[Piece]:
+    """All that follows from a size that data decides is one piece, and comes last."""
+    place = {node: position for position, node in enumerate(body.nodes)}
+    tail: dict[Node, None] = {}
+    for node in body.nodes:
+        if node.symbols or any(x.node in tail for x in node.reads):
+            tail[node] = None
+    cuts = {*body.params, *(x for x in tensors.values() if x.node not in tail)}
 
-    def replace(self, node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
-        if not any(x in self.given for x in node.outputs):
-            return None
-        results = self.copy_op(node.op).emit(*inputs)
-        self.computed.update(zip(node.outputs, results, strict=True))
-        return [self._cut(x) if x in self.given else self.computed[x] for x in node.outputs]
+    def piece(roots: Sequence[Node], results: dict[str, Value], given: Sequence[Value]) -> Piece:
+        nodes, operands, numbers = [*roots], dict.fromkeys(given), dict[Value, None]()
+        seen = set(nodes)
+        for node in nodes:
+            for x in node.reads:
+                if x in cuts:
+                    operands[x] = None
+                elif x.is_constant and x.type.at_most(1) and not _is_constant(node):
+                    numbers[x] = None
+                elif x.node and x.node not in seen:
+                    seen.add(x.node)
+                    nodes.append(x.node)
+        lifted = [x for x in numbers if x.node not in seen]
+        return Piece(sorted(nodes, key=place.__getitem__), [*operands], lifted, results)
 
-    def _cut(self, old: Value) -> Value:
-        own, given = self.computed[old], self.given[old]
-        can_add = old.dtype != BOOL and not types.is_storage_only(old.dtype)
-        return ops.where(self.is_apart, given, own + given if can_add else own)
+    groups: dict[Node | None, dict[str, Value]] = {}
+    for name, x in tensors.items():
+        groups.setdefault(x.node, {})[name] = x
+    found = [piece([], {name: x}, [x]) for name, x in groups.pop(None, {}).items()]
+    found += (piece([x], groups[x], []) for x in body.nodes if x in groups and x not in tail)
+    if last := {name: x for name, x in tensors.items() if x.node in tail}:
+        found.append(piece([*tail], last, [x for x in body.params if not x.type.is_static]))
+    return found
+
+
+def _is_constant(node: Node) -> bool:
+    return any(x.is_constant for x in node.outputs)

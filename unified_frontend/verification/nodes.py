@@ -6,25 +6,24 @@ the rounding of its inputs does to it. But no rounding makes a whole tensor larg
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from ..ir import Array, Fn, Op, Origin, Program, Value, dims, ops, types
+from ..ir import Array, Fn, Op, Origin, Program, Value, ops, types
 from ..ir.builder import materialize
 from ..ir.signature import grouped
-from ..tensors import aligned
-from .cut import CutModel
+from ..runtime import containers
+from .cut import CutModel, Step
 from .native import UNAVAILABLE
-from .noise import Noise, is_real
+from .noise import MARGIN, Noise, is_real
 from .process import NativeProcess
 from .report import Comparison, Culprit, compare, distance, gain
 from .trial import Trial
 
-_MARGIN = 3  # how many times its noise an error may be
 _MOST_GAIN = 0.01
 _ROUNDINGS = tuple(map(ops.Elementwise, (Fn.ROUND_EVEN, Fn.ROUND_AWAY)))
 _QUANTIZATION = (ops.Decompress, ops.Dequantize, ops.Quantize)
@@ -40,91 +39,76 @@ class Nodes:
         program = trial.read_for_inputs([*dict.fromkeys([*self._producers, *outputs])])
         self._values = _tensors(program, outputs)
         self._names = {value: name for name, value in self._values.items()}
-        computed = [name for name, value in self._values.items() if not value.is_constant]
-        theirs = self._ask([*dict.fromkeys([*computed, *outputs])])
-        self._given = {x: aligned(np.asarray(theirs.pop(x))) for x in computed if x in theirs}
-        self.theirs = theirs | self._given
-        self._cut = CutModel(program, {x: self._values[x] for x in self._given}, trial.target)
+        computed = {name: x for name, x in self._values.items() if not x.is_constant}
+        asked = self._ask([*dict.fromkeys([*computed, *outputs])])
+        self._cut = CutModel(program, computed, trial.target)  # while the runtime works
+        self.theirs = asked()
+        parts = map(containers.to_parts, program.inputs, trial.inputs.values())
+        self._arguments = [*chain(*parts), *(state.initial for state in program.states)]
 
     def first_difference(self) -> Culprit | None:
-        for name, theirs in self._given.items():  # first, as the cut model would refuse these
-            type = self._values[name].type
-            if type.is_static and (type.dtype, type.shape) != (theirs.dtype, theirs.shape):
-                blank = np.zeros(dims.as_ints(type.shape), type.dtype)
-                return self._culprit(compare(name, blank, theirs, None))
-        for name in self._given:
-            if not (result := self._judged(name)).ok:
-                return self._culprit(next(self._wrong_constants(name), result))
+        for step in self._cut.steps(self._arguments, self.theirs.get):
+            if step.name in self.theirs and not (result := self._judged(step)).ok:
+                return self._culprit(next(self._wrong_constants(step.name), result))
         return None
 
     def allowances(self, names: Sequence[str]) -> list[float]:
         """From how far these tensors get from theirs, when each node rounds in a random way."""
-        errors = {name: self._rounding_error(name) for name in self._given}
-        ours = self._cut.together(errors, self._trial.inputs)
-        return [_MARGIN * distance(ours.get(name), self.theirs[name]) for name in names]
+        allowed = dict.fromkeys(names, 0.0)
+        for step in self._cut.steps(self._arguments, self._rounded_otherwise):
+            if step.name in allowed:
+                allowed[step.name] = MARGIN * distance(step.result, self.theirs[step.name])
+        return [allowed[name] for name in names]
 
-    def _ask(self, names: Sequence[str]) -> dict[str, Any]:
+    def _ask(self, names: Sequence[str]) -> Callable[[], dict[str, Any]]:
+        """Gives a function that waits for the answer."""
         self._native.submit(replace(self._trial.job(names), is_exact=True))
-        pairs = zip(names, self._native.result(), strict=True)
-        return {name: value for name, value in pairs if value is not UNAVAILABLE}
+
+        def answer() -> dict[str, Any]:
+            pairs = zip(names, self._native.result(), strict=True)
+            return {name: value for name, value in pairs if value is not UNAVAILABLE}
+
+        return answer
 
     def _culprit(self, result: Comparison) -> Culprit:
         node = self._values[result.name].node
         origin = self._producers.get(result.name, node.origin if node else Origin())
         return Culprit(origin.operator, origin.name, result)
 
-    def _judged(self, name: str) -> Comparison:
-        ours, theirs, tolerance = self._ours[name], self._given[name], self._tolerance
+    def _judged(self, step: Step) -> Comparison:
+        name, ours, tolerance = step.name, step.result, self._tolerance
+        theirs = self.theirs[name]
         if np.array_equal(ours, theirs) and ours.dtype == theirs.dtype:
             return Comparison(name, 0, None)
         result = compare(name, ours, theirs, tolerance)
         if tolerance is not None and not types.is_integer(ours.dtype):
             return result
         if not result.ok:
-            result = compare(name, ours, theirs, tolerance, self._allowance(name))
+            result = compare(name, ours, theirs, tolerance, self._allowance(step))
         if not result.ok or abs(excess := gain(ours, theirs)) <= _MOST_GAIN:
             return result
         direction = "large" if excess > 0 else "small"
         return replace(result, problem=f"it is {abs(excess):.1%} too {direction}")
 
-    def _allowance(self, name: str) -> float:
-        ours, used = self._ours[name], self._operators(name)
-        if self._is_rounded(name):
+    def _allowance(self, step: Step) -> float:
+        if self._is_rounded(step.name):
             return 1
-        if not is_real(ours) or not any(op.is_reduction or op.is_control_flow for op in used):
+        used = self._operators(step.name)
+        if not is_real(step.result) or not any(
+            op.is_reduction or op.is_control_flow for op in used
+        ):
             return 0
+        # A runtime may round to 8 bits what meets quantized weights.
         is_hybrid = any(isinstance(op, _QUANTIZATION) for op in used)
-        disturbed = self._on_bytes if is_hybrid else self._on_neighbours
-        return _MARGIN * distance(disturbed[name], ours)
+        disturb = self._noise.eight_bits if is_hybrid else self._noise.last_place
+        return MARGIN * distance(step.on(disturb), step.result)
 
-    @functools.cached_property
-    def _ours(self) -> dict[str, Array]:
-        return self._cut.apart(self._given, self._trial.inputs)
-
-    @functools.cached_property
-    def _on_neighbours(self) -> dict[str, Array]:
-        return self._disturbed(self._noise.last_place)
-
-    @functools.cached_property
-    def _on_bytes(self) -> dict[str, Array]:
-        """A runtime may round to 8 bits what meets quantized weights."""
-        return self._disturbed(self._noise.eight_bits)
-
-    def _disturbed(self, error: Callable[[Array], Array]) -> dict[str, Array]:
-        def moved(arrays: Mapping[str, Any]) -> dict[str, Any]:
-            reals = {name: np.asarray(x + error(x)) for name, x in arrays.items() if is_real(x)}
-            return {**arrays, **reals}
-
-        return self._cut.apart(moved(self._given), moved(self._trial.inputs))
-
-    def _rounding_error(self, name: str) -> Array:
-        if is_real(x := self._given[name]):
-            return self._noise.last_place(x)
-        return self._noise.steps(x) if self._is_rounded(name) else np.zeros_like(x)
+    def _rounded_otherwise(self, name: str, x: Array) -> Array:
+        return self._noise.steps(x) if self._is_rounded(name) else self._noise.last_place(x)
 
     def _is_rounded(self, name: str) -> bool:
         """Whether it is of integers, and the format leaves open how they are rounded."""
-        dtype, is_fallback = self._given[name].dtype, self._native.is_fallback
+        dtype, is_fallback = self._values[name].dtype, self._native.is_fallback
         if not types.is_integer(dtype) or (self._trial.runtime.is_bit_exact and not is_fallback):
             return False
         used = self._operators(name)
@@ -151,7 +135,7 @@ class Nodes:
     def _wrong_constants(self, name: str) -> Iterator[Comparison]:
         """Of those that a node reads. They are compared only now, since they may be large."""
         names = [self._names[x] for x in self._cone(name)[1:] if x.is_constant and x in self._names]
-        for each, theirs in (self._ask(names) if names else {}).items():
+        for each, theirs in (self._ask(names)() if names else {}).items():
             result = compare(each, materialize(self._values[each]), theirs, self._tolerance)
             if not result.ok:
                 yield next(self._wrong_constants(each), result)

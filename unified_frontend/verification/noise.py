@@ -1,4 +1,4 @@
-"""Errors such as rounding makes, to add to a tensor. They are seeded, so that a verdict repeats."""
+"""Errors such as rounding makes. They are seeded, so that a verdict repeats."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from ..ir import Array, types
 from .report import MASKING
 
+MARGIN = 3  # how many times its noise an error may be
 _FLIPPED = 1000  # one in so many rounded integers goes the other way
 _PERIOD = 4099  # of the random signs; a prime
 
@@ -20,25 +21,33 @@ def is_real(x: Any) -> bool:
 
 
 class Noise:
+    """Each method gives its tensor with an error, or as it is if that error does not apply."""
+
     def __init__(self) -> None:
         self._random = np.random.default_rng(0)
 
     def last_place(self, x: Array) -> Array:
-        """None for a whole number, which may be a count or an index."""
-        factors = np.array([-1, 1], x.dtype) * ml_dtypes.finfo(x.dtype).eps
-        error = np.resize(self._random.choice(factors, _PERIOD), x.shape)
-        with np.errstate(invalid="ignore"):
-            return np.where(x - np.floor(x) > 0, x * error, np.zeros((), x.dtype))
+        """Whole numbers stay, since they may be counts or indices."""
+        if not is_real(x):
+            return x
+        factors = 1 + np.array([-1, 1], x.dtype) * ml_dtypes.finfo(x.dtype).eps
+        moved = np.resize(self._random.choice(factors.astype(x.dtype), _PERIOD), x.shape)
+        with np.errstate(invalid="ignore", over="ignore"):
+            moved *= x
+            np.copyto(moved, x, where=x == np.floor(x))
+        return moved
 
     def eight_bits(self, x: Array) -> Array:
+        if not is_real(x):
+            return x
         sizes = np.abs(x.astype(np.float32))
         step = sizes.max(initial=0, where=sizes < MASKING) / 127
-        return np.asarray((self._random.random(x.shape, np.float32) - 0.5) * step, x.dtype)
+        return np.asarray(x + (self._random.random(x.shape, np.float32) - 0.5) * step, x.dtype)
 
     def steps(self, x: Array) -> Array:
         """For a few integers, which are far from the ends of their range."""
-        (low, high), error = types.limits(x.dtype), np.zeros(x.shape, x.dtype)
+        (low, high), moved = types.limits(x.dtype), x.copy()
         margin = (high - low) // 8
         inside = np.flatnonzero((low + margin < x) & (x < high - margin))
-        error.flat[self._random.choice(inside, -(-inside.size // _FLIPPED))] = 1
-        return error
+        moved.flat[self._random.choice(inside, -(-inside.size // _FLIPPED))] += 1
+        return moved
