@@ -123,7 +123,7 @@ def test_run(command):
 def test_verify(command, monkeypatch):
     assert "agrees with ONNX Runtime" in command("verify m -i x.npy")
     result = NativeProcess.result
-    monkeypatch.setattr(NativeProcess, "result", lambda *a: [y * 1.01 for y in result(*a)])
+    monkeypatch.setattr(NativeProcess, "result", lambda *a: result(*a) * np.float32(1.01))
     record = command("verify m --json --seed 3", status=1)
     assert not record["ok"] and record["first_difference"]["name"] == "squash"
     command("verify m --tolerance 0.1")

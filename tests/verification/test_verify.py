@@ -36,18 +36,18 @@ def test_a_planted_fault_is_found(format):
     ("refuses", "note"), [(False, "fusing them"), (True, "could not be compared")]
 )
 def test_a_note_says_why_no_node_is_named(monkeypatch, refuses, note):
-    call, result = uf.Model.__call__, NativeProcess.result
+    call, wait = uf.Model.__call__, NativeProcess.wait
 
     def wrong_when_fused(model, *inputs):
-        return tuple(y + (len(inputs) == 1) for y in call(model, *inputs))
+        return tuple(y + 1 for y in call(model, *inputs))
 
     def refusing(native):
         if native._job.outputs:
             raise uf.FrontendError("no")
-        return result(native)
+        return wait(native)
 
     monkeypatch.setattr(uf.Model, "__call__", wrong_when_fused)
-    monkeypatch.setattr(NativeProcess, "result", refusing if refuses else result)
+    monkeypatch.setattr(NativeProcess, "wait", refusing if refuses else wait)
     report = uf.verify(onnx_network())
     assert not report and report.first_difference is None and note in report.note
 
@@ -139,6 +139,43 @@ def test_two_percent_show_in_float16():
     assert uf.verify(model)
     report = uf.verify(model, custom_ops={"Tanh": lambda ops, x: ops.tanh(x) * 1.02})
     assert not report and report.first_difference.operator == "Tanh"
+
+
+def cancellation():
+    """Its result is nothing but rounding errors."""
+    return onnx_text("""g (float[64, 256] x) => (float[64, 1] y, float[64, 256] z)
+        <int64[1] axis = {1}> {
+        mean = ReduceMean(x, axis) centered = Sub(x, mean) y = ReduceSum(centered, axis) z = Exp(x)
+    }""")
+
+
+def test_a_float_model_is_allowed_its_own_noise_and_no_more():
+    report = uf.verify(cancellation())
+    assert report and "own noise" in report.note
+    report = uf.verify(cancellation(), custom_ops={"Exp": lambda ops, x: ops.exp(x) * 1.01})
+    assert report.first_difference.operator == "Exp"
+
+
+def test_random_numbers_are_no_noise():
+    assert not uf.verify(onnx_text("g (float[64] x) => (float[64] y) { y = RandomNormalLike(x) }"))
+
+
+def test_layers_that_share_a_function_keep_their_own_numbers():
+    model = onnx_text("""g (float[8] x) => (float[8] y) <float a = {2}, float b = {3}> {
+        s = Mul(x, a) t = Mul(s, b) y = Tanh(t)
+    }""")
+    report = uf.verify(model, custom_ops={"Tanh": lambda ops, x: ops.tanh(x) * 1.02})
+    assert report.first_difference.operator == "Tanh"
+
+
+@pytest.mark.parametrize("operator", ["Exp", "Tanh", "Sin"])
+def test_a_fault_before_at_or_after_a_size_that_data_decides(operator):
+    model = onnx_text("""g (float[32] x) => (float[n] y, float z) <float one = {1}> {
+        e = Exp(x) keep = Greater(e, one) kept = Compress(e, keep) y = Tanh(kept)
+        sum = ReduceSum<keepdims=0>(y) z = Sin(sum)
+    }""")
+    faulty = {operator: lambda ops, x: getattr(ops, operator.lower())(x) * 1.02}
+    assert uf.verify(model, custom_ops=faulty).first_difference.operator == operator
 
 
 def test_litert_may_abort():

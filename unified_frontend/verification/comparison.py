@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from itertools import repeat
 from typing import Any, Unpack
 
 import numpy as np
@@ -13,9 +14,12 @@ from .. import api
 from ..errors import FrontendError
 from ..ir import Program, ops, types
 from .native import UNAVAILABLE
+from .noise import MARGIN, Noise, is_quantization, rounds
 from .process import NativeProcess
-from .report import Report, compare
+from .report import Report, compare, distance
 from .trial import Trial
+
+_MOST_OPTIMIZED_ERROR = 0.01  # more is a fault of a runtime's optimizations, and no noise
 
 
 def verify(
@@ -48,7 +52,7 @@ def check(trial: Trial, tolerance: float | None) -> Report:
         raise FrontendError(f"tolerance= is {tolerance}, but must be 0 or more")
     with NativeProcess(trial.runtime, trial.source) as native:
         native.submit(trial.job())
-        ours = api.compile(trial.program, target=trial.target)(*trial.inputs.values())
+        ours = trial.run()
         report = _judge(trial, native, ours, tolerance)
     if not native.is_fallback:
         return report
@@ -59,35 +63,70 @@ def check(trial: Trial, tolerance: float | None) -> Report:
 def _judge(
     trial: Trial, native: NativeProcess, ours: Sequence[Any], tolerance: float | None
 ) -> Report:
-    runtime, names, theirs = trial.runtime, [x.name for x in trial.program.outputs], native.result()
+    runtime, names, theirs = (
+        trial.runtime,
+        [x.name for x in trial.program.outputs],
+        native.results(),
+    )
     if len(theirs) != len(names) or any(value is UNAVAILABLE for value in theirs):
         raise FrontendError(f"{trial.source.name}: {runtime.name} cannot give those outputs")
-    plainly = partial(compare, tolerance=tolerance)
-    report = Report(runtime.name, tuple(map(plainly, names, ours, theirs)))
+
+    def judged(expected: Sequence[Any], noise: Sequence[float] | None = None) -> Report:
+        slack = (MARGIN * x for x in noise) if noise else repeat(0)
+        outputs = map(compare, names, ours, expected, repeat(tolerance), slack)
+        return Report(runtime.name, tuple(outputs))
+
+    report = judged(theirs)
     if report and (tolerance is not None or all(map(_is_beyond_doubt, ours, theirs))):
         return report
+    if tolerance is None and _is_precise(trial.program):
+        for noise in _plain_noise(trial, native, ours, theirs):
+            if within_noise := judged(theirs, noise):
+                return replace(within_noise, note="The model's own noise explains the errors.")
     from .nodes import Nodes  # it brings TVM, which reading a model does not need
 
     try:
         nodes = Nodes(trial, native, tolerance)
         if culprit := nodes.first_difference():
             return replace(report, first_difference=culprit)
-        allowances = nodes.allowances(names) if tolerance is None else [0.0] * len(names)
+        spread = nodes.noise() if tolerance is None else None
     except FrontendError as error:
         return replace(report, note=f"The nodes could not be compared: {error}")
 
-    notes, exact = [], [nodes.theirs[name] for name in names]
+    notes, exact = [], [nodes.outputs[name] for name in names]
     may_be_flawed = runtime.flaw and _multiplies_integers(trial.program)
     if may_be_flawed and not all(map(_is_beyond_doubt, exact, theirs)):
         notes.append(f"{runtime.name} is wrong: {runtime.flaw}, so exact arithmetic decided.")
         theirs = exact
-    outputs = tuple(map(compare, names, ours, theirs, [tolerance] * len(names), allowances))
-    if not all(output.ok for output in outputs):
+    if not (verdict := judged(theirs, spread)):
         cause = "fusing them makes the difference" if tolerance is None else "small errors add up"
         notes.append(f"Each node agrees when it is computed apart, so {cause}.")
     elif not (report or notes):
         notes.append("Each node agrees on the same inputs, and rounding explains the rest.")
-    return Report(runtime.name, outputs, note=" ".join(notes) or None)
+    return replace(verdict, note=" ".join(notes) or None)
+
+
+def _is_precise(program: Program) -> bool:
+    """Whether it has no random numbers and no coarse rounding, whose noise could hide a fault."""
+    nodes = [*program.main.body.walk()]
+    dtypes = {x.dtype for node in nodes for x in node.outputs if not x.is_constant}
+    if any(types.is_float(dtype) and dtype.itemsize < 4 for dtype in dtypes):
+        return False
+    used = (node.op for node in nodes)
+    return not any(rounds(x) or is_quantization(x) or isinstance(x, ops.RandomKey) for x in used)
+
+
+def _plain_noise(
+    trial: Trial, native: NativeProcess, ours: Sequence[Any], theirs: Sequence[Any]
+) -> Iterator[list[float]]:
+    """Of each output, by two ways that need no build."""
+    with contextlib.suppress(FrontendError):
+        yield [*map(distance, ours, trial.run(Noise().last_place))]
+    with contextlib.suppress(FrontendError):
+        native.submit(trial.job(threads=1))
+        pairs = [*zip(native.results(), theirs, strict=True)]
+        if all(compare("", *pair, _MOST_OPTIMIZED_ERROR).ok for pair in pairs):
+            yield [distance(*pair) for pair in pairs]
 
 
 def _multiplies_integers(program: Program) -> bool:

@@ -6,27 +6,25 @@ the rounding of its inputs does to it. But no rounding makes a whole tensor larg
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
-from ..ir import Array, Fn, Op, Origin, Program, Value, ops, types
+from ..ir import Array, Op, Origin, Program, Value, ops, types
 from ..ir.builder import materialize
 from ..ir.signature import grouped
 from ..runtime import containers
 from .cut import CutModel, Step
 from .native import UNAVAILABLE
-from .noise import MARGIN, Noise, is_real
+from .noise import MARGIN, Noise, is_quantization, is_real, rounds
 from .process import NativeProcess
 from .report import Comparison, Culprit, compare, distance, gain
 from .trial import Trial
 
 _MOST_GAIN = 0.01
-_ROUNDINGS = tuple(map(ops.Elementwise, (Fn.ROUND_EVEN, Fn.ROUND_AWAY)))
-_QUANTIZATION = (ops.Decompress, ops.Dequantize, ops.Quantize)
 
 
 class Nodes:
@@ -40,44 +38,46 @@ class Nodes:
         self._values = _tensors(program, outputs)
         self._names = {value: name for name, value in self._values.items()}
         computed = {name: x for name, x in self._values.items() if not x.is_constant}
-        asked = self._ask([*dict.fromkeys([*computed, *outputs])])
+        places = self._ask([*computed, *outputs])
         self._cut = CutModel(program, computed, trial.target)  # while the runtime works
-        self.theirs = asked()
+        native.wait()
+        self._theirs = functools.lru_cache(1)(lambda name: native.result(places[name]))
+        self.outputs = {name: self._theirs(name) for name in outputs}
+        """The runtime's, from the run that gave all its tensors."""
         parts = map(containers.to_parts, program.inputs, trial.inputs.values())
-        self._arguments = [*chain(*parts), *(state.initial for state in program.states)]
+        initial = (state.initial for state in program.states if state.initial is not None)
+        self._arguments = [*chain(*parts), *initial]
 
     def first_difference(self) -> Culprit | None:
-        for step in self._cut.steps(self._arguments, self.theirs.get):
-            if step.name in self.theirs and not (result := self._judged(step)).ok:
+        def theirs_if_any(name: str, ours: Array) -> Array:
+            return ours if (theirs := self._theirs(name)) is UNAVAILABLE else np.asarray(theirs)
+
+        for step in self._cut.steps(self._arguments, theirs_if_any):
+            if not (result := self._judged(step, theirs_if_any(step.name, step.result))).ok:
                 return self._culprit(next(self._wrong_constants(step.name), result))
         return None
 
-    def allowances(self, names: Sequence[str]) -> list[float]:
-        """From how far these tensors get from theirs, when each node rounds in a random way."""
-        allowed = dict.fromkeys(names, 0.0)
+    def noise(self) -> list[float]:
+        """How far each output gets from the runtime's, when each node rounds in a random way."""
+        distances = dict.fromkeys(self.outputs, 0.0)
         for step in self._cut.steps(self._arguments, self._rounded_otherwise):
-            if step.name in allowed:
-                allowed[step.name] = MARGIN * distance(step.result, self.theirs[step.name])
-        return [allowed[name] for name in names]
+            if step.name in distances:
+                distances[step.name] = distance(step.result, self.outputs[step.name])
+        return [distances[spec.name] for spec in self._trial.program.outputs]
 
-    def _ask(self, names: Sequence[str]) -> Callable[[], dict[str, Any]]:
-        """Gives a function that waits for the answer."""
-        self._native.submit(replace(self._trial.job(names), is_exact=True))
-
-        def answer() -> dict[str, Any]:
-            pairs = zip(names, self._native.result(), strict=True)
-            return {name: value for name, value in pairs if value is not UNAVAILABLE}
-
-        return answer
+    def _ask(self, names: Sequence[str]) -> dict[str, int]:
+        """Start the runtime on these tensors, and give each one's place among its results."""
+        places = {name: place for place, name in enumerate(dict.fromkeys(names))}
+        self._native.submit(replace(self._trial.job([*places]), is_exact=True))
+        return places
 
     def _culprit(self, result: Comparison) -> Culprit:
         node = self._values[result.name].node
         origin = self._producers.get(result.name, node.origin if node else Origin())
         return Culprit(origin.operator, origin.name, result)
 
-    def _judged(self, step: Step) -> Comparison:
+    def _judged(self, step: Step, theirs: Array) -> Comparison:
         name, ours, tolerance = step.name, step.result, self._tolerance
-        theirs = self.theirs[name]
         if np.array_equal(ours, theirs) and ours.dtype == theirs.dtype:
             return Comparison(name, 0, None)
         result = compare(name, ours, theirs, tolerance)
@@ -99,7 +99,7 @@ class Nodes:
         ):
             return 0
         # A runtime may round to 8 bits what meets quantized weights.
-        is_hybrid = any(isinstance(op, _QUANTIZATION) for op in used)
+        is_hybrid = any(map(is_quantization, used))
         disturb = self._noise.eight_bits if is_hybrid else self._noise.last_place
         return MARGIN * distance(step.on(disturb), step.result)
 
@@ -111,9 +111,7 @@ class Nodes:
         dtype, is_fallback = self._values[name].dtype, self._native.is_fallback
         if not types.is_integer(dtype) or (self._trial.runtime.is_bit_exact and not is_fallback):
             return False
-        used = self._operators(name)
-        rounds = (isinstance(op, ops.Quantize | ops.Requantize) or op in _ROUNDINGS for op in used)
-        return any(rounds) or (is_fallback and dtype.itemsize <= 2)
+        return any(map(rounds, self._operators(name))) or (is_fallback and dtype.itemsize <= 2)
 
     def _operators(self, name: str) -> list[Op]:
         """Those of the graph that the node became."""
@@ -135,7 +133,11 @@ class Nodes:
     def _wrong_constants(self, name: str) -> Iterator[Comparison]:
         """Of those that a node reads. They are compared only now, since they may be large."""
         names = [self._names[x] for x in self._cone(name)[1:] if x.is_constant and x in self._names]
-        for each, theirs in (self._ask(names)() if names else {}).items():
+        if not names:
+            return
+        for each, theirs in zip(self._ask(names), self._native.results(), strict=True):
+            if theirs is UNAVAILABLE:
+                continue
             result = compare(each, materialize(self._values[each]), theirs, self._tolerance)
             if not result.ok:
                 yield next(self._wrong_constants(each), result)

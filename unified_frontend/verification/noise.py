@@ -7,12 +7,22 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..ir import Array, types
+from ..ir import Array, Fn, Op, ops, types
 from .report import MASKING
 
 MARGIN = 3  # how many times its noise an error may be
+_ROUNDINGS = tuple(map(ops.Elementwise, (Fn.ROUND_EVEN, Fn.ROUND_AWAY)))
 _FLIPPED = 1000  # one in so many rounded integers goes the other way
 _PERIOD = 4099  # of the random signs; a prime
+
+
+def rounds(op: Op) -> bool:
+    """Whether it rounds real numbers to integers."""
+    return isinstance(op, ops.Quantize | ops.Requantize) or op in _ROUNDINGS
+
+
+def is_quantization(op: Op) -> bool:
+    return isinstance(op, ops.Decompress | ops.Dequantize | ops.Quantize)
 
 
 def is_real(x: Any) -> bool:

@@ -39,7 +39,6 @@ class NativeProcess(contextlib.ExitStack):
             stdout=subprocess.PIPE,
             stderr=self._errors,
             env=processes.environment(),
-            bufsize=0,
         )
         self._child: Any = self.enter_context(child)
         self.callback(child.kill)
@@ -56,25 +55,37 @@ class NativeProcess(contextlib.ExitStack):
         ):
             pickle.dump(message, pipe)
 
-    def result(self) -> Sequence[Any]:
-        """Of the last job."""
+    def wait(self) -> int:
+        """For the last job. It gives the number of results, which stay in that process."""
         try:
-            with open(self._child.stdout.fileno(), "rb", closefd=False) as pipe:
-                answer: Sequence[Any] | FrontendError = pickle.load(pipe)
+            return int(self._received())
+        except FrontendError:
+            if self.is_fallback or not self._runtime.is_bit_exact:
+                raise
+        self.is_fallback = True
+        self._start()
+        self.submit(self._job)
+        return self.wait()
+
+    def result(self, position: int) -> Any:
+        self._send(position)
+        return self._received()
+
+    def results(self) -> list[Any]:
+        return [*map(self.result, range(self.wait()))]
+
+    def _received(self) -> Any:
+        try:
+            answer = pickle.load(self._child.stdout)
         except (EOFError, pickle.UnpicklingError):
             self._errors.seek(0)
             last = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
             answer = FrontendError(
                 printable(f"{self._source.name}: {self._runtime.name} crashed on it: {last[:200]}")
             )
-        if not isinstance(answer, FrontendError):
-            return answer
-        if self.is_fallback or not self._runtime.is_bit_exact:
+        if isinstance(answer, FrontendError):
             raise answer
-        self.is_fallback = True
-        self._start()
-        self.submit(self._job)
-        return self.result()
+        return answer
 
 
 def _picklable(source: Source) -> tuple[bytes | None, Any]:
@@ -99,10 +110,15 @@ def serve() -> None:
     source = Source.of(path) if data is None else Source(name, memoryview(data), parsed, path)
     with contextlib.suppress(FrontendError):  # each job reports it
         runtime.require()
+    results: Sequence[Any] = ()
     while True:  # until the parent ends it
-        job = Job(**pickle.load(sys.stdin.buffer) | {"source": source})
+        request = pickle.load(sys.stdin.buffer)
         try:
-            answer = runtime.run_once(job)
+            if isinstance(request, int):
+                answer = results[request]
+            else:
+                results = runtime.run_once(Job(**request | {"source": source}))
+                answer = len(results)
         except FrontendError as error:
             answer = error
         pickle.dump(answer, answers, protocol=5)

@@ -103,14 +103,17 @@ def _errors(
     """Errors near zero are relative to a typical element, to allow for cancellation."""
     dtype, a, b = ours.dtype, _wide(ours), _wide(theirs)
     with np.errstate(invalid="ignore", over="ignore"):
+        errors = np.abs(a - b)
+    if not np.isfinite(errors.max(initial=0)):
         is_same = (a == b) | (np.isnan(a) & np.isnan(b))
         if types.is_float(dtype):  # LiteRT clamps an infinite result to the largest float
             is_same |= np.isinf(a) & (b == np.sign(a) * float(ml_dtypes.finfo(dtype).max))
-        errors = np.where(is_same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
+        errors = np.where(is_same, 0, np.nan_to_num(errors, nan=np.inf, posinf=np.inf))
     if not (types.is_float(dtype) or types.is_complex(dtype)):
         return errors, errors > slack if slack else np.ravel(ours != theirs)
     tolerance = math.sqrt(ml_dtypes.finfo(dtype).eps) if tolerance is None else tolerance
-    sizes = np.nan_to_num(np.abs(b), posinf=0)
+    sizes = np.abs(b)
+    sizes[~np.isfinite(sizes)] = 0
     if not (is_wrong := errors > tolerance * sizes + slack).any():
         return errors, is_wrong
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 0
@@ -118,22 +121,25 @@ def _errors(
 
 
 def _wide(array: Array) -> Array:
-    return array.astype(np.complex128 if types.is_complex(array.dtype) else np.float64).ravel()
+    """Flat, in a type that holds the difference of two near elements exactly."""
+    is_inexact = array.dtype.kind in "fc" and array.dtype.itemsize >= 4
+    return array.astype(array.dtype if is_inexact else np.float64, copy=False).ravel()
 
 
 def distance(a: Any, b: Any) -> float:
     """The largest finite difference between two tensors."""
     if _form(a) != _form(b) or not isinstance(a, np.ndarray):
         return 0
-    with np.errstate(invalid="ignore"):
-        return float(np.nan_to_num(np.abs(_wide(a) - _wide(b)), posinf=0).max(initial=0))
+    with np.errstate(invalid="ignore", over="ignore"):
+        errors = np.abs(_wide(a) - _wide(b))
+    return float(errors.max(initial=0, where=np.isfinite(errors)))
 
 
 def gain(ours: Array, theirs: Array) -> float:
     """By what fraction ours is larger, beyond doubt. Rounding errors do not follow the signal."""
     a, b = _wide(ours), _wide(theirs)
     is_usable = np.isfinite(a) & np.isfinite(b) & (np.abs(b) < MASKING)
-    a, b = a[is_usable], b[is_usable]
+    a, b = (x[is_usable].astype(np.promote_types(x.dtype, np.float64)) for x in (a, b))
     error, signal = a - b, a + b
     if a.size < _FEWEST_SAMPLES or not error.any():
         return 0

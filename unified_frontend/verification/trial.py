@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import api, readers
 from ..errors import FrontendError
 from ..ir import Program
 from . import samples
 from .native import RUNTIMES, Job
+
+if TYPE_CHECKING:
+    from ..runtime import Model
 
 
 class Trial:
@@ -31,6 +35,16 @@ class Trial:
 
     def feed(self, inputs: Any, seed: int = 0) -> None:
         self.inputs = samples.arranged(self.program.inputs, inputs, seed)
+
+    @functools.cached_property
+    def model(self) -> Model:
+        return api.compile(self.program, target=self.target)
+
+    def run(self, change: Callable[[Any], Any] = lambda x: x) -> Sequence[Any]:
+        """A first call, on the inputs as `change` gives them."""
+        self.model.reset()
+        outputs: Sequence[Any] = self.model(*map(change, self.inputs.values()))
+        return outputs
 
     def read(self, outputs: Sequence[str] | None) -> Program:
         return readers.read(self.source, replace(self._options, outputs=outputs), self._format)
