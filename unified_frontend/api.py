@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 import numpy as np
 
 from . import passes, progress, readers
-from .errors import FrontendError, UnsupportedError, located
+from .errors import FrontendError, located
 from .ir import Array, Program
 
 if TYPE_CHECKING:
@@ -79,8 +79,7 @@ def lower(
         raise FrontendError("`lower` takes what `read` gave; `load` takes a model")
     backend = backends.for_target(targets.parsed("llvm" if target is None else target))
     with located(graph.source):
-        if graph.open_rank:
-            raise UnsupportedError(f"a rank depends on a size: give N in {graph.open_rank}")
+        graph.check_ranks()
         graph.check_files()
         module = backend.lower(
             graph.map(passes.weights_as_parameters) if keep_params_in_input else graph

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import api, readers
-from .errors import FrontendError, located
+from .errors import FrontendError, listed, located
 from .ir import Program
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def from_stablehlo(
     if input_info:
         if len(input_info) != len(graph.inputs):
             raise FrontendError(
-                f"input_info has {len(input_info)} entries, but the inputs are {graph.inputs}"
+                f"input_info has {len(input_info)} entries, for {len(graph.inputs)} inputs"
             )
         info = {spec.name: entry for spec, entry in zip(graph.inputs, input_info, strict=True)}
         _check_dtypes(graph, {name: dtype for name, (_, dtype) in info.items()})
@@ -115,7 +115,9 @@ def _check_dtypes(graph: Program, dtypes: Mapping[str, Any]) -> None:
     declared = {spec.name: spec.dtype for spec in graph.inputs}
     for name, dtype in dtypes.items():
         if name not in declared:
-            raise FrontendError(f"a dtype is given for {name!r}, but the inputs are {[*declared]}")
+            raise FrontendError(
+                f"a dtype is given for {name!r}, but the inputs are {listed(declared)}"
+            )
         if str(dtype) != declared[name].name and dtype != declared[name].type:
             raise FrontendError(
                 f"the input {name!r} is {declared[name]} in the model, and cannot become {dtype}: "

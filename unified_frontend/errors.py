@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import difflib
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -66,6 +67,15 @@ def listed(names: Iterable[str], most: int = 5) -> str:
     """The first few, for a message."""
     names = list(names)
     return f"{names[:most]}" + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def check_cut(wanted: Iterable[str], tensors: Collection[str]) -> None:
+    """Refuse a name in `outputs=` that is not among the model's tensors."""
+    for name in wanted:
+        if name not in tensors:
+            near = difflib.get_close_matches(str(name), tensors, 1)
+            advice = f": did you mean {near[0]!r}?" if near else ""
+            raise FrontendError(f"outputs= names {name!r}, which the model does not have{advice}")
 
 
 def printable(name: str) -> str:

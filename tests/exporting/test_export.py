@@ -87,6 +87,21 @@ def test_open_sizes_loops_and_outputs_that_repeat(tmp_path):
     assert_same(example(tmp_path, [X], expected, str(len(X))), expected)
 
 
+@pytest.mark.parametrize("length", [40, 100])
+def test_sizes_that_follow_from_the_inputs_by_long_formulas(length, tmp_path):
+    model = onnx_text("""g (float[1, n, 1] x) => (float[1, m, 5, 2] y)
+        <int64 hop = {2}, int64 size = {8}, int64[1] a = {-30}, int64[1] b = {-2},
+         int64[1] axis = {1}, int64[1] two = {2}> {
+        spectrum = STFT(x, hop, , size)
+        late = Slice(spectrum, a, b, axis, two)
+        y = Slice(late, two, b, axis)
+    }""")
+    x = np.random.default_rng(0).normal(size=(1, length, 1)).astype("float32")
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    uf.export(model, tmp_path)
+    assert_same(example(tmp_path, [x], expected), expected, atol=1e-5)
+
+
 def test_state_is_the_callers(tmp_path):
     uf.export(accumulator(), tmp_path)
     model = uf.compile(accumulator())

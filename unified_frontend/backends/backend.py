@@ -15,7 +15,8 @@ from ..codegen.kernel import Kernel, Launch
 from ..codegen.sequential import sequential_kernel
 from ..codegen.tensor_expressions import TensorExpressions
 from ..ir import Array, Node, Program
-from ..lowering.function import Expr, Function
+from ..lowering.definitions import Expr
+from ..lowering.function import Function
 
 
 @dataclass(frozen=True)

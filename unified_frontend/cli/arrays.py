@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import FrontendError, InputError, printable
+from ..errors import FrontendError, InputError, listed, printable
 from ..ir import Array, Spec, types
 
 
@@ -23,13 +23,15 @@ def read(arguments: Sequence[str] | None, specs: Sequence[Spec]) -> dict[str, An
     for argument in arguments:
         name = max((n for n in names if argument.startswith(f"{n}=")), key=len, default=None)
         if name is None and "=" in argument and not Path(argument).exists():
-            raise InputError(f"--input {argument!r} names no input; they are {names}")
+            raise InputError(f"--input {argument!r} names no input; they are {listed(names)}")
         pairs += _load(Path(argument if name is None else argument[len(name) + 1 :]), name)
     taken = [name for name, _ in pairs]
     left = iter(name for name in names if name not in taken)
     inputs = {next(left, None) if name is None else name: array for name, array in pairs}
     if None in inputs or len(inputs) < len(pairs):
-        raise InputError(f"--input gives too many arrays, or one twice; the inputs are {names}")
+        raise InputError(
+            f"--input gives too many arrays, or one twice; the inputs are {listed(names)}"
+        )
     dtypes = {spec.name: spec.dtype for spec in specs}
     return {
         str(name): types.from_raw(x, dtypes.get(str(name), x.dtype)) for name, x in inputs.items()

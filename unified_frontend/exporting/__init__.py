@@ -15,6 +15,7 @@ from .archive import archive
 from .example import example
 from .header import header
 from .library import Library
+from .sizes import with_formulas
 from .source import source
 
 
@@ -29,7 +30,8 @@ def export(program: Program, folder: Path, name: str, target: Any, threads: int)
     program.check_files()
     with located(program.source):
         _check_interface(program)
-        library = Library.of(program.map(passes.seed_from_caller), backend, name, threads)
+        ready = program.map(with_formulas).map(passes.seed_from_caller)
+        library = Library.of(ready, backend, name, threads)
         progress.step("Writing machine code")
         files = {f"{name}.h": header(library).encode(), "example.c": example(library).encode()}
         files[f"{name}.a"] = archive(library, files[f"{name}.h"], source(library), compiler)
@@ -43,8 +45,7 @@ def export(program: Program, folder: Path, name: str, target: Any, threads: int)
 
 
 def _check_interface(program: Program) -> None:
-    if program.open_rank:
-        raise UnsupportedError(f"a rank depends on a size: give N in {program.open_rank}")
+    program.check_ranks()
     for graph in program.entries.values():
         for spec in (*graph.inputs, *graph.outputs):
             if spec.part_count > 1:

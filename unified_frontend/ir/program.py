@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
+from ..errors import UnsupportedError
 from ..files import File
 from .graph import Op, Region, Value
 from .ops import Constant
@@ -94,6 +95,11 @@ class Program:
     def check_files(self) -> None:
         for file in self.files.values():
             file.check_unchanged()
+
+    def check_ranks(self) -> None:
+        """For a build that has to serve every call."""
+        if self.open_rank:
+            raise UnsupportedError(f"a rank depends on a size: give N in {self.open_rank}")
 
     @property
     def state_sizes(self) -> tuple[str, ...]:

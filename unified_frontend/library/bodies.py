@@ -178,7 +178,7 @@ def total_order(x: Value) -> Value:
 
 
 def _natural_order(x: Value) -> Value:
-    """The order of `ops.argsort`, in which zeros tie and every NaN comes last."""
+    """The order of `ops.argsort`, as JAX spells it: zeros tie, and every NaN comes last."""
     if not types.is_float(x.dtype):
         return x
     return total_order(ops.where(Fn.NE(x, x), np.nan, ops.where(Fn.EQ(x, 0), 0, x)))

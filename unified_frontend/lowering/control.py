@@ -17,7 +17,8 @@ from ..ir import Node, TensorType, Value
 from ..ir.names import PRIVATE
 from ..ir.trip_counts import trip_count
 from ..plan import Block, Branch, Loop
-from .function import Expr, Function, Module, closed_on_error, field
+from .definitions import Expr, Module, closed_on_error, field
+from .function import Function
 
 EmitBlock: TypeAlias = Callable[[Function, Block, Sequence[Expr]], list[Expr]]
 """Emits a block on these arguments, and gives its results."""

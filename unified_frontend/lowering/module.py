@@ -31,7 +31,8 @@ from ..plan import (
 from ..tensors import as_stored, to_tensor
 from .barriers import fusion_barriers
 from .control import lower_branch, lower_loop
-from .function import Expr, Function, Module, closed_on_error, constant
+from .definitions import Expr, Module, closed_on_error, constant
+from .function import Function
 from .operators import as_operator
 
 _ONE_BUILDER = threading.RLock()  # TVM keeps one stack of them for all threads

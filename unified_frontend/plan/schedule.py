@@ -48,7 +48,9 @@ def plan_entry(graph: Graph) -> Stage:
     body = with_late_updates(graph)
     shaping = _shaping_symbols(body)
     if misfit := next((node for node in body.nodes if not _fits(node, shaping)), None):
-        raise UnsupportedError(f"{misfit.origin}: a size depends on the data, so no workspace fits")
+        raise UnsupportedError(
+            f"{misfit.origin}: a size depends on the data: cut the model before it with outputs="
+        )
     in_place = temporary_updates(body).union(*state_updates(graph, body).values())
     return place_entry(body, [old for old, _ in graph.states], in_place)
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from ..errors import FrontendError
+from ..errors import FrontendError, listed
 from ..ir import Builder, Graph, Program, Spec, State, TensorType, Value, dims, ops
 from ..ir.rewrite import Rewriter
 from ..ir.signature import grouped
@@ -42,24 +42,20 @@ def _pairs(graphs: Sequence[Graph], carry: Mapping[str, str]) -> dict[str, str]:
         matches = [match for name in inputs if (match := pattern.fullmatch(name))]
         if not matches:
             raise FrontendError(
-                f"carry= has {source!r}, which matches none of the inputs {_few(inputs)}"
+                f"carry= has {source!r}, which matches none of the inputs {listed(inputs)}"
             )
         for match in matches:
             parts = zip(target.split("*"), (*match.groups(), ""), strict=True)
             name, output = match.string, "".join(text + star for text, star in parts)
             if output not in outputs:
                 raise FrontendError(
-                    f"carry= pairs {name!r} with {output!r}, but the outputs are {_few(outputs)}"
+                    f"carry= pairs {name!r} with {output!r}, but the outputs are {listed(outputs)}"
                 )
             if pairs.setdefault(name, output) != output:
                 raise FrontendError(
                     f"carry= pairs {name!r} with both {pairs[name]!r} and {output!r}"
                 )
     return {name: pairs[name] for name in inputs if name in pairs}
-
-
-def _few(names: Sequence[str], most: int = 8) -> str:
-    return f"{names[:most]}" + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _carried(graphs: Sequence[Graph], source: str, target: str) -> Spec:

@@ -175,7 +175,8 @@ class Translation:
 
     def finish(self, source: str) -> Program:
         if self.refusals:
-            raise UnsupportedError("\n".join(["it needs what is not supported:", *self.report()]))
+            headline = "it needs what is not supported (custom_ops= can add an operator):"
+            raise UnsupportedError("\n".join([headline, *self.report()]))
         states = [value for _, value in self.states]
         params = [part for _, parts in self.inputs for part in parts] + states
         results = [part for _, parts in self.outputs for part in parts]

@@ -74,4 +74,6 @@ def run(command: Sequence[str], folder: Path | None = None) -> None:
     )
     # A program that ignores SIGCHLD sees every status as 0.
     if done.returncode or not os.path.exists(command[command.index("-o") + 1]):
-        raise FrontendError(f"{command[0]} cannot link it: {done.stderr.strip()}")
+        raise FrontendError(
+            f"{command[0]} cannot link it: mend it, or name another in $CC\n{done.stderr.strip()}"
+        )

@@ -68,7 +68,7 @@ class Runtime:
             yield
         except Exception as error:  # the runtimes' exceptions share no other base
             detail = printable(" ".join(str(error).split())[:500])
-            message = f"{job.source.name}: {self.name} cannot run it: {detail}"
+            message = f"{job.source.name}: {self.name} cannot run it:\n{detail}"
             raise FrontendError(message) from error
 
 

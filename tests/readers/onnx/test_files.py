@@ -102,7 +102,7 @@ def test_options():
     model = model_of("_a = local.Twice<times=2>(x) _b = Neg(_a) y = local.Unknown(_b)", {"x": X})
     options = {"outputs": ["_b"], "custom_ops": {"Twice": lambda ops, x, *, times: x * times}}
     check(model, [W], [-2 * W], shapes={"x": ["n", 4]}, **options)
-    with pytest.raises(uf.FrontendError, match=r"outputs= names \['z'\]"):
+    with pytest.raises(uf.FrontendError, match="outputs= names 'z'"):
         uf.read(model, outputs=["z"])
     with pytest.raises(uf.FrontendError, match="entry="):
         uf.read(model, entry="other")

@@ -62,7 +62,7 @@ def test_operators_past_a_cut_need_not_be_supported():
     m.output(m.custom("Mystery", [m.x([1])]))
     graph = uf.read(m.build(), outputs=["features"])
     assert [(spec.name, spec.shape) for spec in graph.outputs] == [("features", (1, 1, 1, 3))]
-    with pytest.raises(uf.FrontendError, match="no such tensor"):
+    with pytest.raises(uf.FrontendError, match="does not have"):
         uf.read(m.build(), outputs=["nothing"])
 
 

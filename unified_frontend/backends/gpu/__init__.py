@@ -13,13 +13,13 @@ from ...codegen.kernel import OPAQUE, Kernel, Launch
 from ...codegen.sequential import sequential_kernel
 from ...codegen.tensor_expressions import TensorExpressions
 from ...ir import Node, Program, ops, types
-from ...lowering.function import Expr, Function
+from ...lowering.definitions import Expr
+from ...lowering.function import Function
 from ..backend import Executable
 from ..portable import PortableBackend
-from ..portable.attention import multi_head_attention
 from . import algorithms
 from .kernel import DeviceKernel
-from .rewrites import find_unique_indices, integer_sort_keys, wide_convolutions
+from .rewrites import find_unique_indices, integer_sort_keys, wide_open_convolutions
 
 
 class GpuBackend(PortableBackend):
@@ -28,7 +28,6 @@ class GpuBackend(PortableBackend):
     def __init__(self, target: Any, *, threaded: bool = True) -> None:
         super().__init__(target, threaded=threaded)
         self._tensor_expressions = TensorExpressions(on_device=True)
-        self._skipped: list[passes.Pass] = []
         if target.kind.name == "opencl":
             self.longest_name = 240  # PoCL names a file after each kernel
 
@@ -37,9 +36,10 @@ class GpuBackend(PortableBackend):
         return "cpu" not in target.keys
 
     def pipeline(self) -> list[passes.Pass]:
-        for_cuda = [wide_convolutions, passes.fold_constants] * (self.target.kind.name == "cuda")
-        shared = (each for each in super().pipeline() if each not in self._skipped)
-        return [*shared, find_unique_indices, integer_sort_keys, *for_cuda]
+        for_cuda = [wide_open_convolutions, passes.fold_constants] * (
+            self.target.kind.name == "cuda"
+        )
+        return [*super().pipeline(), find_unique_indices, integer_sort_keys, *for_cuda]
 
     def operator(self, function: Function, node: Node) -> Expr | None:
         return lowering.as_device_operator(function, node)
@@ -60,7 +60,7 @@ class GpuBackend(PortableBackend):
 
     def compile(self, program: Program, parts: int = 1) -> Executable:
         """No library takes attention whole here, and DLight schedules its parts much better."""
-        self._skipped.append(multi_head_attention)
+        self.keeps_attention = False
         return super().compile(program)
 
 

@@ -55,4 +55,4 @@ def _widened(op: ops.Conv, x: Value, w: Value) -> Value | None:
     return ops.cast(op(ops.cast(x, FLOAT32), ops.cast(w, FLOAT32)), x.dtype)
 
 
-wide_convolutions = Pass("wide_convolutions", Rules(_widened))
+wide_open_convolutions = Pass("wide_open_convolutions", Rules(_widened))

@@ -6,7 +6,8 @@ from typing import Any
 
 from ... import lowering, passes
 from ...ir import Node
-from ...lowering.function import Expr, Function
+from ...lowering.definitions import Expr
+from ...lowering.function import Function
 from ..backend import Backend
 from .attention import multi_head_attention
 from .checks import defer_checks
@@ -15,6 +16,9 @@ from .products import byte_products, standard_operands, takes_bytes
 
 
 class PortableBackend(Backend):
+    keeps_attention = True
+    """Whether attention stays one operator, for a library to take."""
+
     @staticmethod
     def serves(target: Any) -> bool:
         return True
@@ -24,7 +28,7 @@ class PortableBackend(Backend):
             *passes.CANONICALIZE,
             *[passes.quantized_products] * takes_bytes(self.target),
             passes.keep_compressed,
-            multi_head_attention,
+            *[multi_head_attention] * self.keeps_attention,
             passes.absorb,
             passes.block_long_sums,
             gather_layers,

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from ...ir import Fn, Node, TensorType, dims, ops
 from ...ir.types import INT32, INT64
-from ..function import Expr, Function
+from ..definitions import Expr
+from ..function import Function
 from . import elementwise, movement, products, reductions  # noqa: F401  (they register rules)
 from .dispatch import R, is_wide_float, relax_form
 from .layers import has_operator

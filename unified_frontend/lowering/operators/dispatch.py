@@ -10,7 +10,8 @@ from tvm import relax
 
 from ...ir import Dim, DType, dims
 from ...ir.types import FLOAT32, FLOAT64
-from ..function import Expr, Function
+from ..definitions import Expr
+from ..function import Function
 
 R = relax.op
 

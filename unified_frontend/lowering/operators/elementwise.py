@@ -14,7 +14,8 @@ import numpy as np
 from ...codegen.scalars import misleads_tvm
 from ...ir import Array, DType, Fn, Value, ops, types, uniform
 from ...ir.types import BOOL, FLOAT32, INT32
-from ..function import Expr, Function, constant
+from ..definitions import Expr, constant
+from ..function import Function
 from .dispatch import R, relax_form
 
 Number: TypeAlias = Callable[[Any], Expr]

@@ -9,7 +9,8 @@ import numpy as np
 from ...codegen.scalars import misleads_tvm
 from ...ir import Fn, Node, Op, Value, dims, ops, uniform
 from ...ir.types import FLOAT32, INT8, UINT8
-from ..function import Expr, Function, constant
+from ..definitions import Expr, constant
+from ..function import Function
 from .dispatch import R, relax_form
 from .elementwise import numbers
 from .movement import permuted, reshaped

@@ -9,7 +9,8 @@ from tvm import relax, tirx
 from ...codegen.scalars import misleads_tvm
 from ...ir import Dim, TensorType, Value, dims, ops, uniform
 from ...ir.types import FLOAT32
-from ..function import Expr, Function
+from ..definitions import Expr
+from ..function import Function
 from .dispatch import R, may_be_empty, relax_form
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from ...ir import DType, Fn, Value, Window, dims, ops, types
 from ...ir.types import BOOL
-from ..function import Expr, Function
+from ..definitions import Expr
+from ..function import Function
 from .dispatch import R, is_wide_float, may_be_empty, relax_form
 from .movement import permuted, reshaped
 

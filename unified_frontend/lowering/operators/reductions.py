@@ -8,7 +8,8 @@ import numpy as np
 
 from ...ir import DType, Fn, Value, ops, types
 from ...ir.types import BOOL, INT32, INT64
-from ..function import Expr, Function
+from ..definitions import Expr
+from ..function import Function
 from .dispatch import R, may_be_empty, relax_form
 from .elementwise import numbers
 

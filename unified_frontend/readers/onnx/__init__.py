@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...errors import FrontendError, ensure
+from ...errors import FrontendError, check_cut, ensure
 from ..inlining import ensure_inlinable
 from ..source import Source
 from ..translation import Translation
@@ -35,8 +35,7 @@ def translate(source: Source, translation: Translation) -> None:
     wanted = names_of(graph.output) if options.outputs is None else list(options.outputs)
     if options.outputs is not None:
         names = {*scope.items, *(text(name) for node in graph.node for name in node.output if name)}
-        if strangers := [name for name in wanted if name not in names]:
-            raise FrontendError(f"outputs= names {strangers}, which the graph does not have")
+        check_cut(wanted, names)
     ensure(wanted, "it has no outputs")
     for name, item in zip(wanted, scope.run(graph.node, wanted), strict=True):
         boundary.add_output(translation, name, item)

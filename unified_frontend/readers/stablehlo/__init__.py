@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ...errors import FrontendError
+from ...errors import check_cut
 from ...ir import Value
 from ..source import Source
 from ..translation import Translation
@@ -37,9 +37,8 @@ def translate(source: Source, translation: Translation) -> None:
 
 
 def _cut(translation: Translation, names: Sequence[str], tensors: Mapping[str, Value]) -> None:
+    check_cut(names, tensors)
     for name in names:
-        if name not in tensors:
-            raise FrontendError(f"outputs= names {name!r}, which is no tensor of the model")
         translation.output(name, tensors[name])
     if len(translation.outputs) == len(names):
         translation.refusals.clear()  # nothing that was asked for depends on them

@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from ...errors import FrontendError, UnsupportedError, ensure, located
+from ...errors import FrontendError, UnsupportedError, ensure, listed, located
 from ...ir import Array, Origin, TensorType, types
 from ...ir.ops.literals import SMALL
 from ...ir.tracing import MAX_DEPTH
@@ -117,9 +117,8 @@ class Module:
         public = self.public
         name = name or (public[0] if len(public) == 1 and "main" not in self.functions else "main")
         if name not in self.functions:
-            raise FrontendError(
-                f"it has no function {name!r}: give entry= one of {public or [*self.functions]}"
-            )
+            choices = listed(public or self.functions)
+            raise FrontendError(f"it has no function {name!r}: give entry= one of {choices}")
         return self.functions[name]
 
     def callees(self, operation: Operation) -> list[Function]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ...errors import FrontendError, ensure
+from ...errors import FrontendError, check_cut, ensure
 from ..source import Source
 from .model import Model, Signature, Subgraph, item
 from .tensors import Tensor
@@ -27,8 +27,7 @@ class Entry:
             return self.outputs
         tensors = {tensor.name: tensor for tensor in self.subgraph.tensors}
         tensors |= self.inputs + self.outputs
-        if strangers := [name for name in cut if name not in tensors]:
-            raise FrontendError(f"outputs= names {strangers}, but it has no such tensor")
+        check_cut(cut, tensors)
         return [(name, tensors[name]) for name in cut]
 
 

@@ -58,23 +58,30 @@ KERNELS = (
 """The first that applies is taken."""
 
 
-ALGORITHMS: Mapping[type[Op], Callable[[Whole, Any], None]] = {
-    Least: selection.write_least,
-    LookUp: tables.write_look_up,
-    boxes.Suppress: selection.write_suppression,
-    fft.Fourier: fourier.write_fourier,
-    linalg.Cholesky: matrices.write_cholesky,
-    linalg.Householder: matrices.write_householder,
-    linalg.HouseholderProduct: matrices.write_householder_product,
-    linalg.Lu: matrices.write_lu,
-    linalg.Substitution: matrices.write_substitution,
-    spectral.Orthogonalize: rotations.write_rotations,
+@dataclass(frozen=True)
+class AlgorithmKernel:
+    write: Callable[[Whole, Any], None]
+    applies: Callable[..., bool] = lambda *_: True
+    """Takes the operands. Where it does not apply, the algorithm is decomposed."""
+
+
+ALGORITHMS: Mapping[type[Op], AlgorithmKernel] = {
+    Least: AlgorithmKernel(selection.write_least),
+    LookUp: AlgorithmKernel(tables.write_look_up),
+    boxes.Suppress: AlgorithmKernel(selection.write_suppression),
+    fft.Fourier: AlgorithmKernel(fourier.write_fourier, fourier.is_batched),
+    linalg.Cholesky: AlgorithmKernel(matrices.write_cholesky),
+    linalg.Householder: AlgorithmKernel(matrices.write_householder),
+    linalg.HouseholderProduct: AlgorithmKernel(matrices.write_householder_product),
+    linalg.Lu: AlgorithmKernel(matrices.write_lu),
+    linalg.Substitution: AlgorithmKernel(matrices.write_substitution),
+    spectral.Orthogonalize: AlgorithmKernel(rotations.write_rotations),
 }
 
 
 def algorithm(node: Node, cpu: Cpu) -> Launch:
     whole = Whole(node, cpu)
-    ALGORITHMS[type(node.op)](whole, node.op)
+    ALGORITHMS[type(node.op)].write(whole, node.op)
     return whole.kernel.finish(kernel_name(node.op))
 
 
@@ -89,9 +96,9 @@ def is_anchor(node: Node) -> bool:
 
 def has_kernel(node: Node) -> bool:
     """Whether a composite is lowered whole."""
-    if isinstance(node.op, fft.Fourier):
-        return fourier.is_batched(*node.inputs)
-    return has_formula(type(node.op)) or is_anchor(node) or type(node.op) in ALGORITHMS
+    if kernel := ALGORITHMS.get(type(node.op)):
+        return kernel.applies(*node.inputs)
+    return has_formula(type(node.op)) or is_anchor(node)
 
 
 class TunedKernels:

@@ -180,15 +180,18 @@ class Group:
             return self.strips(length, lambda i: body([*index, i, *rest]))
 
     def strips(self, length: Int, body: Callable[[Position], None], count: int = 0) -> None:
-        """Call `body` once for each position: on whole vectors, and then on single ones."""
-        count = count or self.lanes
-        whole, rest = divided(length, count)
-        if not is_int(whole, 0):
-            with self.kernel.loop(whole) as i:
-                body(lanes(i * count, count))
-        if not is_int(rest, 0):
-            with self.kernel.loop(rest, start=whole * count) as i:
-                body(i)
+        strips(self.kernel, length, body, count or self.lanes)
+
+
+def strips(kernel: Kernel, length: Int, body: Callable[[Position], None], count: int) -> None:
+    """Call `body` once for each position: on vectors of `count` lanes, and then on single ones."""
+    whole, rest = divided(length, count)
+    if not is_int(whole, 0):
+        with kernel.loop(whole) as i:
+            body(lanes(i * count, count))
+    if not is_int(rest, 0):
+        with kernel.loop(rest, start=whole * count) as i:
+            body(i)
 
 
 def flat_index(offset: P, shape: Sequence[Dim]) -> list[P | Int]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ....codegen.expressions import Int, divided, lanes, product
+from ....codegen.expressions import Int, product
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Node
 from ..processor import Cpu
-from .group import is_large
+from .group import is_large, strips
 
 
 class Whole:
@@ -30,8 +30,4 @@ class Whole:
 
     def copy(self, source: Memory, target: Memory, length: Int) -> None:
         count = self.cpu.lanes(self.node.inputs[0].dtype.itemsize)
-        vectors, rest = divided(length, count)
-        with self.kernel.loop(vectors) as i:
-            target[lanes(i * count, count)] = source[lanes(i * count, count)]
-        with self.kernel.loop(rest, start=vectors * count) as i:
-            target[i] = source[i]
+        strips(self.kernel, length, lambda i: target.store([i], source[i]), count)
