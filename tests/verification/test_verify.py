@@ -178,6 +178,21 @@ def test_a_fault_before_at_or_after_a_size_that_data_decides(operator):
     assert uf.verify(model, custom_ops=faulty).first_difference.operator == operator
 
 
+def test_what_litert_leaves_unfilled_is_not_compared():
+    model = TFLiteBuilder()
+    test, body, types = model.subgraph(), model.subgraph(), [((), "int32"), *[([3], "float32")] * 2]
+    count, *_ = [test.input(*type) for type in types]
+    test.output(test.operator("LESS", [count, 3], test.tensor((), "bool")))
+    count, total, step = (body.input(*type) for type in types)
+    body.output(body.operator("ADD", [count, 1]), body.operator("ADD", [total, step]), step)
+    x, results = model.input([3]), [model.tensor(*type) for type in types]
+    subgraphs = {"cond_subgraph_index": test, "body_subgraph_index": body}
+    _, total, _ = model.operator("WHILE", [0, x, x], results, **subgraphs)
+    model.output(model.operator("EXP", [total]))
+    report = uf.verify(model.build(), custom_ops={"EXP": lambda ops, x: ops.exp(x) * 1.02})
+    assert report.first_difference.operator == "EXP"
+
+
 def test_litert_may_abort():
     model = TFLiteBuilder()
     x, y = (

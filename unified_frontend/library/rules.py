@@ -22,7 +22,7 @@ from typing import Any, TypeAlias, TypeVar, get_type_hints
 
 from typeguard import CollectionCheckStrategy, TypeCheckError, check_type
 
-from ..errors import ModelError, UnsupportedError
+from ..errors import ModelError, UnsupportedError, listed
 from ..ir import Value
 
 Rule: TypeAlias = Callable[..., Any]
@@ -114,8 +114,9 @@ def _check(name: str, value: object, annotation: Any) -> None:
 
 
 def refuse_attributes(names: Iterable[str]) -> None:
-    if listed := ", ".join(map(repr, names)):
-        raise UnsupportedError(f"the attribute {listed}")
+    if names := list(names):
+        which = f" {names[0]!r}" if len(names) == 1 else f"s {listed(names)}"
+        raise UnsupportedError(f"the attribute{which}")
 
 
 def call(

@@ -67,7 +67,8 @@ class CutModel:
         }
         samples = {name: piece for piece, name in self._functions.items()}
         entries = {name: piece.graph(name) for name, piece in samples.items()}
-        self._model = Build(target).from_program(Program(entries, source=program.source))
+        pieces = Program(entries, source=program.source)
+        self._built = Build(target).from_program(pieces).entries if entries else {}
 
     def steps(
         self, arguments: Sequence[Array], passed_on: Callable[[str, Array], Array]
@@ -85,7 +86,7 @@ class CutModel:
                     del arrays[x]
 
     def _call(self, piece: Piece, operands: Sequence[Array]) -> dict[str, Array]:
-        function = self._model.entries[self._functions[piece]]
+        function = self._built[self._functions[piece]]
         results = function(*operands, *map(materialize, piece.numbers))
         return dict(zip(piece.results, results, strict=True))
 

@@ -144,9 +144,18 @@ class Nodes:
 
 
 def _tensors(program: Program, outputs: Sequence[str]) -> dict[str, Value]:
-    """By name. What only reshapes another of them is left out, unless it is one of the outputs."""
-    results = grouped(program.outputs, program.main.body.results)
+    """By name. Unless they are outputs, mere reshapes are left out, and so are unread results.
+
+    LiteRT does not fill such a result of a loop.
+    """
+    graph = program.main
+    results = grouped(graph.outputs, graph.body.results)
     tensors = {spec.name: parts[0] for spec, parts in results if len(parts) == 1}
-    named = {*tensors.values()}
-    views = {x for x in named if x.made_by(ops.Reshape) and x.operands[0] in named}
-    return {name: x for name, x in tensors.items() if x not in views or name in outputs}
+    named, states = {*tensors.values()}, {new for _, new in graph.states}
+
+    def is_compared(x: Value) -> bool:
+        is_view = x.made_by(ops.Reshape) and x.operands[0] in named
+        is_single = x.node is None or len(x.node.outputs) == 1
+        return not is_view and (is_single or any(graph.body.readers[x]) or x in states)
+
+    return {name: x for name, x in tensors.items() if name in outputs or is_compared(x)}

@@ -40,6 +40,12 @@ def _runner(job: Job, entry: Entry, kernels: OpResolverType) -> Run:
                 interpreter.resize_tensor_input(position, array.shape)
         interpreter.allocate_tensors()
 
+    def tensor(position: int) -> Any:
+        try:
+            return interpreter.get_tensor(position, subgraph)
+        except ValueError:  # it has no data, as a tensor of a loop that has ended
+            return UNAVAILABLE
+
     def run() -> Sequence[Any]:
         if subgraph:
             signature(**job.inputs)
@@ -47,6 +53,6 @@ def _runner(job: Job, entry: Entry, kernels: OpResolverType) -> Run:
             for position, array in feed:
                 interpreter.set_tensor(position, array)
             interpreter.invoke()
-        return [UNAVAILABLE if i is None else interpreter.get_tensor(i, subgraph) for i in wanted]
+        return [UNAVAILABLE if i is None else tensor(i) for i in wanted]
 
     return run

@@ -111,4 +111,5 @@ def _diagnosed(context: ir.Context, kind: type[FrontendError], summary: str) -> 
 def _explained(summary: str, account: str) -> str:
     cause = " ".join(account.split()).partition(" note: ")[0].rpartition("assembly: error: ")[2]
     advice = [text for sign, text in _ADVICE.items() if re.search(sign, cause)]
-    return printable("; ".join([f"{summary}: {cause[:500]}", *advice]))
+    headline, detail = "; ".join([summary, *advice]), printable(cause[:500])
+    return f"{headline}: {detail}" if len(headline + detail) < 100 else f"{headline}\n{detail}"

@@ -15,6 +15,10 @@ from ..interpreter import Site
 from ..table import operator
 from .chlo import top_k
 
+_JAX_MESSAGE = re.compile(
+    r"Input shapes do not match the polymorphic shapes specification\. (?P<cause>.*?)\. Using the"
+)
+
 
 @operator("custom_call @shape_assertion")
 def shape_assertion(
@@ -24,6 +28,8 @@ def shape_assertion(
     flag, *sizes = (x if x is None else x.flat[0] for x in map(symbolic_contents, [holds, *values]))
     names = {str(i): str(size) for i, size in enumerate(sizes) if size is not None}
     message = re.sub(r"\{(\d+)\}", lambda match: names.get(match[1], "?"), str(error_message))
+    if parts := _JAX_MESSAGE.match(message):
+        message = f"the inputs do not fit the export's shapes. {parts['cause']}"
     message = message or "a shape assertion does not hold"
     # Said in this way, that a size is positive simplifies the shape arithmetic after it.
     positive = [size for size in sizes if size is not None and flag == dims.step(size - 1)]
