@@ -36,7 +36,7 @@ class File:
         is_written = (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
         if is_written and os.path.samestat(then, now):
             raise FrontendError(
-                f"{printable(str(self.path))} has changed since it was opened: open it again. "
+                f"{printable(str(self.path))} has changed since it was opened: open it again\n"
                 "To replace a file that is in use, write a new one and rename it"
             )
 

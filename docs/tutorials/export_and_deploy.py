@@ -1,7 +1,7 @@
 """
 Export and deploy
 =================
-A compiled model becomes one shared library. Linking it needs a C compiler; running it does not.
+Three ways to ship a model. Each needs a C compiler to link it, and none to run it.
 """
 
 import subprocess
@@ -28,7 +28,7 @@ path = Path(folder.name, "square.so")
 # Save a model
 # ------------
 # By default the code is for this very CPU. For a fleet, name the oldest one in it, as in
-# ``target={"kind": "llvm", "mcpu": "x86-64-v3"}``.
+# ``target="x86-64-v3"``.
 
 uf.compile(program).save(path)
 
@@ -58,6 +58,20 @@ tvm.compile(uf.load(program), "llvm").export_library(plain)
 machine = relax.VirtualMachine(tvm.runtime.load_module(plain), tvm.cpu())
 y = machine["main"](tvm.runtime.tensor(np.array([1, 2, 3], "float32"))).numpy()
 print("TVM alone gives", y)
+assert y.tolist() == [1, 4, 9]
+
+######################################################################
+# Or as a C library
+# -----------------
+# ``uf.export`` writes ``model.h``, ``model.a`` and ``example.c``, which need no Python or TVM.
+
+out = path.with_name("square")
+uf.export(program, out)
+np.array([1, 2, 3], "float32").tofile(out / "x.bin")
+subprocess.run(["cc", "example.c", "model.a", "-lm", "-lpthread"], cwd=out, check=True)
+subprocess.run(["./a.out", "x.bin", "y.bin"], cwd=out, check=True)
+y = np.fromfile(out / "y.bin", "float32")
+print("C gives", y)
 assert y.tolist() == [1, 4, 9]
 
 folder.cleanup()

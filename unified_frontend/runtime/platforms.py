@@ -60,7 +60,7 @@ def obstacle(target: Any) -> str | None:
     if built_for != here:
         return f"it was built for {built_for}, and this machine is {here}"
     if missing := sorted(_features(host) - _own_features()):
-        return f"it was built for CPU features that this machine lacks: {', '.join(missing)}"
+        return f"it needs another CPU\nThe features that this machine lacks: {', '.join(missing)}"
     return None
 
 

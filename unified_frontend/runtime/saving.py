@@ -95,7 +95,7 @@ def read(name: str | os.PathLike[str]) -> Saved:
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise FrontendError(f"its record is not one of version {version}") from error
         if obstacle:
-            raise FrontendError(f"{obstacle}; compile the model for this machine")
+            raise FrontendError(f"compile the model for this machine: {obstacle}")
         return saved
 
 

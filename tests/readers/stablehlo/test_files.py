@@ -141,7 +141,7 @@ def test_entry_outputs_and_custom_operators():
     support.assert_same(evaluated(FUNCTIONS, x, entry="first", custom_ops=custom), [cut[0] * 3])
     with pytest.raises(uf.FrontendError, match=r"entry= one of \['first', 'second'\]"):
         uf.read(FUNCTIONS)
-    with pytest.raises(uf.FrontendError, match="'%9', which is no tensor"):
+    with pytest.raises(uf.FrontendError, match="'%9', which the model does not have"):
         uf.read(FUNCTIONS, entry="second", outputs=["%9"])
 
 
