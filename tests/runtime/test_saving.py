@@ -158,7 +158,7 @@ def test_seeds_sequences_and_short_types(tmp_path):
 def test_a_file_that_does_not_fit_is_never_loaded(saved, tmp_path, monkeypatch, change, message):
     (tmp_path / "m.so").write_bytes(change(saved.read_bytes()))
     monkeypatch.setattr(Library, "load", lambda _: pytest.fail("its code was loaded"))
-    with pytest.raises(uf.FrontendError, match=rf"m\.so: .*{message}"):
+    with pytest.raises(uf.FrontendError, match=rf"(?s)m\.so: .*{message}"):
         uf.Model.open(tmp_path / "m.so")
 
 

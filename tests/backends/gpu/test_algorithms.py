@@ -12,7 +12,7 @@ from unified_frontend.backends.gpu.rewrites import find_unique_indices, integer_
 from unified_frontend.ir import Fn, dims, ops
 from unified_frontend.library import random, selection
 
-pytestmark = opencl.needed
+pytestmark = [opencl.needed, pytest.mark.slow]
 N = dims.symbol("n")
 
 

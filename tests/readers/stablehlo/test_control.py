@@ -37,6 +37,7 @@ def test_branches_tuples_and_tokens(index):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("via", ["load", "compile"])
 def test_a_loop_of_a_million_steps(via):
     lowered = jax.jit(lambda n: lax.fori_loop(0, n, lambda i, x: x ^ i, 0)).lower(np.int32(0))

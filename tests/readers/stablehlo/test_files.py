@@ -188,7 +188,7 @@ def test_damaged_files_are_refused_quietly(capfd):
         for end in (len(data) // 10, len(data) // 2, len(data) * 9 // 10):
             with pytest.raises(uf.FrontendError):
                 uf.read(data[:end], format="stablehlo")
-    with pytest.raises(uf.FrontendError, match=r"not valid StableHLO.*:2:"):
+    with pytest.raises(uf.FrontendError, match=r"(?s)not valid StableHLO.*:2:"):
         uf.read("module {\n nonsense }")
     with pytest.raises(uf.FrontendError, match="no function"):
         uf.read("module {}")

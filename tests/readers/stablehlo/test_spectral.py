@@ -9,6 +9,8 @@ import unified_frontend as uf
 from tests.readers.stablehlo import xla
 from tests.support import assert_same, runner
 
+pytestmark = pytest.mark.slow
+
 
 def adjoint(a):
     return jnp.swapaxes(a, -1, -2).conj()

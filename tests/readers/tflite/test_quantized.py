@@ -147,6 +147,7 @@ BUILT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", BUILT)
 @pytest.mark.parametrize("family", [one_input, two_inputs, products, reductions, normalizations])
 def test_equal_to_the_reference_kernels(family, dtype):

@@ -109,7 +109,7 @@ def _rewrite(data: bytes) -> None:
             module.operation.verify()
             _check_operations(module)
     except (ir.MLIRError, ValueError, MemoryError) as error:
-        print(ascii(" ".join(str(error).split()))[1:-1])
+        print(" ".join(str(error).split()).encode("ascii", "backslashreplace").decode())
         return
     module.operation.write_bytecode(sys.stdout.buffer)
     sys.stdout.buffer.write(ACCEPTED)

@@ -16,6 +16,8 @@ from unified_frontend.backends.cpu.processor import Cpu
 from unified_frontend.ir import Fn, Window, dims, ops
 from unified_frontend.runtime.platforms import this_machine
 
+pytestmark = pytest.mark.slow
+
 CHANNELS = st.integers(1, 70)
 THIS_CPU = st.just(Cpu.of(this_machine()))
 CPUS = st.sampled_from([*ANY_CPU, LIKE_ARM]) | THIS_CPU
