@@ -156,6 +156,14 @@ def test_a_float_model_is_allowed_its_own_noise_and_no_more():
     assert report.first_difference.operator == "Exp"
 
 
+def test_noise_that_drowns_the_outputs_hides_no_fault():
+    model = onnx_text("""g (float[64] x) => (float[64] y) <float large = {1e8}> {
+        t = Tanh(x) angle = Mul(t, large) y = Sin(angle)
+    }""")
+    report = uf.verify(model, custom_ops={"Tanh": lambda ops, x: ops.tanh(x) * 1.02})
+    assert report.first_difference.operator == "Tanh"
+
+
 def test_random_numbers_are_no_noise():
     assert not uf.verify(onnx_text("g (float[64] x) => (float[64] y) { y = RandomNormalLike(x) }"))
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .. import api, readers
-from ..errors import FrontendError, printable
+from ..errors import FrontendError, listed, printable
 from ..progress import working
 from ..verification import comparison, samples
 from ..verification.trial import Trial
@@ -76,19 +76,10 @@ def inspect(
     float_io: FloatIo = False,
 ) -> None:
     """Show a model's inputs, outputs and operators, and all that is unsupported."""
-    source, parsed = (
-        readers.Source.of(model),
-        read_options(shapes, entry, outputs, format, constants, carry, float_io),
-    )
-    options = api.read_options(
-        parsed["shapes"],
-        entry,
-        parsed["outputs"],
-        None,
-        parsed["constants"],
-        parsed["carry"],
-        float_io,
-    )
+    source = readers.Source.of(model)
+    parsed = dict[str, Any](read_options(shapes, entry, outputs, None, constants, carry, float_io))
+    del parsed["format"]
+    options = api.read_options(**parsed)
     with working("Reading"):
         translation = readers.translate(source, options, format)
         whole = None if translation.refusals else readers.finish([translation], source)
@@ -338,7 +329,9 @@ def cache(
 
 def _entry_point(model: Model, name: str | None) -> EntryPoint:
     if name is not None and name not in model.entries:
-        raise FrontendError(f"--entry is {name!r}, but it was compiled with {[*model.entries]}")
+        raise FrontendError(
+            f"--entry is {name!r}, but it was compiled with {listed(model.entries)}"
+        )
     return model.entries[name or next(iter(model.entries))]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any, Unpack
 
 import numpy as np
@@ -19,7 +19,8 @@ from .process import NativeProcess
 from .report import Report, compare, distance
 from .trial import Trial
 
-_MOST_OPTIMIZED_ERROR = 0.01  # more is a fault of a runtime's optimizations, and no noise
+_NEAR = 0.01  # a relative error in which no fault of a few percent hides
+_MOST_FAR = 0.01  # of the outputs' elements
 
 
 def verify(
@@ -63,11 +64,8 @@ def check(trial: Trial, tolerance: float | None) -> Report:
 def _judge(
     trial: Trial, native: NativeProcess, ours: Sequence[Any], tolerance: float | None
 ) -> Report:
-    runtime, names, theirs = (
-        trial.runtime,
-        [x.name for x in trial.program.outputs],
-        native.results(),
-    )
+    runtime, theirs = trial.runtime, native.results()
+    names = [spec.name for spec in trial.program.outputs]
     if len(theirs) != len(names) or any(value is UNAVAILABLE for value in theirs):
         raise FrontendError(f"{trial.source.name}: {runtime.name} cannot give those outputs")
 
@@ -79,7 +77,7 @@ def _judge(
     report = judged(theirs)
     if report and (tolerance is not None or all(map(_is_beyond_doubt, ours, theirs))):
         return report
-    if tolerance is None and _is_precise(trial.program):
+    if tolerance is None and _is_precise(trial.program) and _are_mostly_near(ours, theirs):
         for noise in _plain_noise(trial, native, ours, theirs):
             if within_noise := judged(theirs, noise):
                 return replace(within_noise, note="The model's own noise explains the errors.")
@@ -116,6 +114,13 @@ def _is_precise(program: Program) -> bool:
     return not any(rounds(x) or is_quantization(x) or isinstance(x, ops.RandomKey) for x in used)
 
 
+def _are_mostly_near(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
+    """A small output may be nothing but noise, as is a gradient that is zero in theory."""
+    sizes = [x.size if isinstance(x, np.ndarray) else 1 for x in theirs]
+    is_far = (not compare("", a, b, _NEAR).ok for a, b in zip(ours, theirs, strict=True))
+    return sum(compress(sizes, is_far)) <= _MOST_FAR * sum(sizes)
+
+
 def _plain_noise(
     trial: Trial, native: NativeProcess, ours: Sequence[Any], theirs: Sequence[Any]
 ) -> Iterator[list[float]]:
@@ -125,7 +130,7 @@ def _plain_noise(
     with contextlib.suppress(FrontendError):
         native.submit(trial.job(threads=1))
         pairs = [*zip(native.results(), theirs, strict=True)]
-        if all(compare("", *pair, _MOST_OPTIMIZED_ERROR).ok for pair in pairs):
+        if all(compare("", *pair, _NEAR).ok for pair in pairs):  # more would be their fault
             yield [distance(*pair) for pair in pairs]
 
 

@@ -94,9 +94,8 @@ class Nodes:
         if self._is_rounded(step.name):
             return 1
         used = self._operators(step.name)
-        if not is_real(step.result) or not any(
-            op.is_reduction or op.is_control_flow for op in used
-        ):
+        accumulates = any(op.is_reduction or op.is_control_flow for op in used)
+        if not (accumulates and is_real(step.result)):
             return 0
         # A runtime may round to 8 bits what meets quantized weights.
         is_hybrid = any(map(is_quantization, used))
