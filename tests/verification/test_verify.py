@@ -150,7 +150,8 @@ def cancellation():
 
 
 def test_a_float_model_is_allowed_its_own_noise_and_no_more():
-    report = uf.verify(cancellation())
+    rounded_otherwise = {"Sub": lambda ops, x, y: (x * 3 - y * 3) / 3}  # whatever the CPU
+    report = uf.verify(cancellation(), custom_ops=rounded_otherwise)
     assert report and "own noise" in report.note
     report = uf.verify(cancellation(), custom_ops={"Exp": lambda ops, x: ops.exp(x) * 1.01})
     assert report.first_difference.operator == "Exp"
