@@ -45,6 +45,25 @@ def test_a_processor_gets_its_own_instructions(name):
         )
 
 
+@pytest.mark.parametrize("name", ["nehalem", "haswell", "skylake-avx512"])
+def test_weights_of_seven_bits_are_multiplied_as_bytes_and_exactly(name):
+    x, kernel = codes("uint8", 1, 9, 9, 21), KERNELS[1] // 2
+    x[0, :4], kernel[..., 0], kernel[..., 1] = 255, 64, -64
+
+    def layers(x):
+        x, weights = ops.centered(x, 5), ops.centered(ops.constant(kernel), 0)
+        matrix = ops.centered(ops.constant(kernel[0, 0, :, :3]), 0)
+        return ops.conv(x, weights, Window.of([3, 3], low=[1, 1]), NHWC), ops.matmul(x, matrix)
+
+    graph, target = (
+        graph_of(layers, x),
+        {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": name},
+    )
+    assert "pmaddubsw" in assembly(graph, target)
+    if not platforms.obstacle(parsed(target)):
+        assert_same(uf.compile(graph, target=target)(x), runner(graph, "evaluate")(x))
+
+
 def test_the_arithmetic_around_arms_dot_instruction():
     graph = graph_of(layers, *INPUTS)
     assert_same(

@@ -43,6 +43,8 @@ class DotInstruction:
     """With 2, it multiplies matrices: 2 rows by 2 columns give the 4 lanes, row by row."""
     picks_lane: bool = False
     """Its last operand may be any one lane of a vector, so that one load serves several steps."""
+    largest_weight: int | None = None
+    """It is made of a `ShortDotInstruction`, which weights of a greater size could saturate."""
 
 
 _SDOT, _UDOT, _SMMLA, _UMMLA = (
@@ -52,6 +54,11 @@ _VPDPBUSD, _VPDPWSSD = "llvm.x86.avx512.vpdpbusd.{bits}", "llvm.x86.avx512.vpdpw
 
 PAIRED_PRODUCTS = DotInstruction((), INT16, INT16, depth=2, lanes=16, intrinsic=None)
 """Plain arithmetic, in which LLVM finds what the CPU has, such as `pmaddwd`."""
+
+SEVEN_BIT_PRODUCTS = DotInstruction(
+    ("ssse3",), UINT8, INT8, depth=4, lanes=16, intrinsic=None, largest_weight=64
+)
+"""For weights that were quantized to a reduced range."""
 
 DOT_INSTRUCTIONS = (
     DotInstruction(("avx512vnni", "avx512vl"), UINT8, INT8, depth=4, lanes=16, intrinsic=_VPDPBUSD),
@@ -64,6 +71,7 @@ DOT_INSTRUCTIONS = (
         ("avx512vnni", "avx512vl"), INT16, INT16, depth=2, lanes=16, intrinsic=_VPDPWSSD
     ),
     DotInstruction(("avxvnni",), INT16, INT16, depth=2, lanes=8, intrinsic=_VPDPWSSD),
+    SEVEN_BIT_PRODUCTS,
     PAIRED_PRODUCTS,
 )
 """The best first."""

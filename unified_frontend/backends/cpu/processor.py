@@ -42,7 +42,7 @@ class Cpu:
         shorts = [
             x for x in SHORT_DOT_INSTRUCTIONS if 4 * x.lanes == unit.bytes and has(x.features)
         ]
-        by_rows = (dot for dot in dots if dot.right == INT8 and dot.rows == 1)
+        by_rows = (x for x in dots if x.right == INT8 and x.rows == 1 and not x.largest_weight)
         on_bytes = next(by_rows, next(iter(shorts), None))
         shuffle = next((x for x in BYTE_SHUFFLES if has(x.features)), None)
         return Cpu(unit.bytes, unit.registers, tuple(dots), threaded, on_bytes, shuffle)
@@ -50,6 +50,10 @@ class Cpu:
     def lanes(self, itemsize: int = 4) -> int:
         return self.vector_bytes // max(itemsize, 4)
 
+    def dots_for(self, weights: DType) -> list[DotInstruction]:
+        """The instructions that can hold weights of this type, the best first."""
+        return [dot for dot in self.dot_instructions if np.can_cast(weights, dot.right)]
+
     def dot_instruction(self, weights: DType) -> DotInstruction:
-        """The best one that can hold weights of this type."""
-        return next(dot for dot in self.dot_instructions if np.can_cast(weights, dot.right))
+        """The best one for any weights of this type."""
+        return next(dot for dot in self.dots_for(weights) if not dot.largest_weight)

@@ -118,6 +118,15 @@ def test_the_largest_codes_do_not_saturate():
         np.testing.assert_allclose(y, 1 - 256 * (2 ** (bits - 1) - 1), rtol=1e-6)
 
 
+@pytest.mark.parametrize(("bits", "rows", "rounds"), [(8, 32, False), (8, 31, True), (4, 32, True)])
+def test_short_sums_leave_many_rows_of_bytes_to_floats(bits, rows, rounds):
+    target = {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "nehalem"}
+    if obstacle := platforms.obstacle(parsed(target)):
+        pytest.skip(obstacle)
+    layer = Layer(bits, 32, "shared")
+    layer.check(uf.compile(layer.graph(rows, rounds=True), target=target), rows, rounds=rounds)
+
+
 def test_a_row_with_nan_spoils_only_itself():
     layer, x = Layer(4, 32, "shared"), floats(3, 203)
     x[1, 77] = np.nan

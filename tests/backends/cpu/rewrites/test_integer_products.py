@@ -5,7 +5,11 @@ import pytest
 
 from tests.passes.rewriting import as_weight, assert_unchanged, codes, computed, rewritten
 from tests.support import check, graph_of, runner
-from unified_frontend.backends.cpu.instructions import PAIRED_PRODUCTS, DotInstruction
+from unified_frontend.backends.cpu.instructions import (
+    PAIRED_PRODUCTS,
+    SEVEN_BIT_PRODUCTS,
+    DotInstruction,
+)
 from unified_frontend.backends.cpu.processor import Cpu
 from unified_frontend.backends.cpu.rewrites.integer_products import integer_products
 from unified_frontend.ir import (
@@ -55,6 +59,17 @@ def test_this_machine_computes_them_in_one_kernel(layer):
     (node,) = products(program.map(integer_products(Cpu.of(this_machine()))))
     assert node.op.widens
     check(program, [x], runner(program, "evaluate")(x), ways=["compile"])
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "left"), [(-64, 64, "uint8"), (-65, 64, "int16"), (-64, 65, "int16")]
+)
+def test_short_sums_take_only_weights_that_cannot_saturate_them(low, high, left):
+    weights = np.int8([[low, high]] * 8)
+    rewrite = integer_products(Cpu(32, 16, (SEVEN_BIT_PRODUCTS, PAIRED_PRODUCTS)))
+    program = rewritten(rewrite, lambda x: dense(x, weights=weights), codes("int8", 2, 8), ways=())
+    (node,) = products(program)
+    assert node.inputs[0].dtype == left
 
 
 def test_wide_weights_with_a_zero_point_stay_bytes():

@@ -34,9 +34,10 @@ from ....codegen.formulas import broadcast_index
 from ....codegen.kernel import Memory, Variable
 from ....ir import Fn, Value, dims, ops
 from ....ir.types import FLOAT32
+from ..work import fewest, is_large
 from .approximations import VECTOR_FUNCTIONS
 from .direct import DirectProduct
-from .group import Group, fewest, is_large
+from .group import Group
 from .reductions import exponentiate, fold
 from .tiles import Arithmetic, Tile
 

@@ -39,8 +39,9 @@ from ....ir import Fn, Value, dims, ops, uniform
 from ....ir.ops.compressed import WORD
 from ....ir.types import FLOAT32, INT8, INT16, INT32, UINT8
 from ..instructions import DotInstruction, ShortDotInstruction
+from ..work import fewest, is_large
 from .dots import as_bytes, as_words, dot_step, one_word, short_step, widened_pairs
-from .group import Group, fewest, is_large
+from .group import Group
 from .products import row_indexer
 from .reductions import across_lanes
 from .tiles import Arithmetic, Tile, prefetch

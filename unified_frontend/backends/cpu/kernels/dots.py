@@ -10,7 +10,7 @@ from tvm import tirx
 
 from ....codegen import scalars
 from ....codegen.expressions import Expr, dtype_of, shuffle, splat, vector, width
-from ..instructions import DotInstruction, ShortDotInstruction
+from ..instructions import SHORT_DOT_INSTRUCTIONS, DotInstruction, ShortDotInstruction
 
 
 def as_words(x: Expr) -> Expr:
@@ -37,16 +37,23 @@ def dot_step(instruction: DotInstruction, total: Expr, left: Expr, right: Expr) 
         name = instruction.intrinsic.format(bits=32 * count)
         signed = scalars.reinterpret(left, dtype_of(right))  # LLVM's types have no sign
         return tirx.call_llvm_pure_intrin(vector("int32", count), name, total, signed, right)
+    if instruction.largest_weight:
+        short = next(x for x in SHORT_DOT_INSTRUCTIONS if x.lanes == count)
+        return total + widened_pairs(short, _pair_sums(short, left, right), 1)
     depth = instruction.depth
     products = scalars.cast(left, "int32") * scalars.cast(right, "int32")
     terms = (shuffle([products], range(first, depth * count, depth)) for first in range(depth))
     return total + functools.reduce(operator.add, terms)
 
 
+def _pair_sums(instruction: ShortDotInstruction, left: Expr, right: Expr) -> Expr:
+    shorts, signed = vector("int16", 2 * instruction.lanes), scalars.reinterpret(left, "int8")
+    return tirx.call_llvm_pure_intrin(shorts, instruction.multiply, signed, right)
+
+
 def short_step(instruction: ShortDotInstruction, total: Expr, left: Expr, right: Expr) -> Expr:
     """The sum saturates, so that LLVM keeps it in order. It would spill a reordered one's terms."""
-    shorts = vector("int16", 2 * instruction.lanes)
-    products = tirx.call_llvm_pure_intrin(shorts, instruction.multiply, left, right)
+    shorts, products = vector("int16", 2 * instruction.lanes), _pair_sums(instruction, left, right)
     return tirx.call_llvm_pure_intrin(shorts, "llvm.sadd.sat", total, products)
 
 

@@ -21,7 +21,8 @@ from ....codegen.expressions import (
 from ....codegen.formulas import padded_position
 from ....ir import Value, dims, ops
 from ....ir.types import BOOL
-from .group import Group, estimate, flat_index, is_large
+from ..work import estimate, is_large
+from .group import Group, flat_index
 from .shuffles import transposed
 
 

@@ -14,7 +14,7 @@ from ....codegen.expressions import Expr, Index, Int, ceil_divided, is_int, lane
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Value, dims
 from ....library.fft import Fourier, factors
-from .group import estimate, is_large
+from ..work import estimate, is_large
 from .shuffles import transposed
 from .whole import Whole
 

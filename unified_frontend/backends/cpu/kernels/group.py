@@ -22,28 +22,10 @@ from ....codegen.expressions import (
 )
 from ....codegen.formulas import Formula
 from ....codegen.kernel import Kernel, Memory
-from ....ir import Dim, Node, Value, dims, ops, types, uniform
+from ....ir import Dim, Node, Value, ops, types, uniform
 from ..processor import Cpu
 from .approximations import VECTOR_FUNCTIONS
 from .tiles import prefetch
-
-_WORTH_THREADS = 2**17  # scalar operations
-_TYPICAL_SIZE = 64  # for a symbolic size, where only speed depends on it
-
-
-def estimate(*sizes: Dim, unknown: int = _TYPICAL_SIZE) -> int:
-    total = dims.product(sizes)
-    (guess,) = dims.as_ints([dims.substitute(total, dict.fromkeys(dims.symbols(total), unknown))])
-    return guess
-
-
-def fewest(*sizes: Dim) -> int:
-    """The product for a batch of one, or a single token."""
-    return estimate(*sizes, unknown=1)
-
-
-def is_large(*work: Dim) -> bool:
-    return estimate(*work) >= _WORTH_THREADS
 
 
 class Group:

@@ -31,8 +31,9 @@ from ....codegen.kernel import Memory
 from ....ir import Array, Dim, Shape, TensorType, Value, dims, ops, types
 from ....ir.types import FLOAT32
 from ....plan import Packed
+from ..work import estimate, fewest, is_large
 from .direct import FEW_ROWS, DirectProduct
-from .group import Group, estimate, fewest, flat_index, is_large
+from .group import Group, flat_index
 from .tiles import Arithmetic, Tile, pack_panels, prefetch_share
 
 _CACHED_BYTES = 300_000  # weights that stay in the second-level cache beside the activations
@@ -63,7 +64,7 @@ class _Product:
 def write_dot(group: Group, op: ops.Dot, a: Value, b: Value) -> None:
     kernel, first = group.kernel, len(op.left.batch)
     b = _as_stored(b)
-    arithmetic = Arithmetic.of(group.cpu, op, b.dtype, b.shape[-2])
+    arithmetic = Arithmetic.of(group.cpu, op, a.dtype, b.dtype, b.shape[-2])
     rows, (depth, columns), unit = a.shape[first:-1], b.shape[-2:], arithmetic.loaded
 
     def left(batch: Point, row: Int) -> Callable[[Point], Expr]:
@@ -138,7 +139,7 @@ def write_conv(group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
     rows, (*sizes, inputs, outputs) = group.anchor.outputs[0].shape[:-1], weights.shape
     is_run = ops.has_contiguous_taps(op)
     depth = (*sizes[:-1], 1, sizes[-1] * inputs) if is_run else (*sizes, inputs)
-    arithmetic = Arithmetic.of(group.cpu, op, weights.dtype, depth[-1])
+    arithmetic = Arithmetic.of(group.cpu, op, x.dtype, weights.dtype, depth[-1])
     columns, unit = outputs // op.groups, arithmetic.loaded
 
     def left(batch: Point, row: Int) -> Callable[[Point], Expr]:

@@ -22,8 +22,9 @@ from ....codegen.expressions import (
 )
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Fn, Value, dims, ops, types
+from ..work import estimate, is_large
 from .approximations import exp_of_negative
-from .group import Group, estimate, is_large
+from .group import Group
 
 _LONG = 256  # vectors, or rows
 _SHORTEST_ROW = 8

@@ -25,7 +25,7 @@ from ....ir import Fn, dims, types
 from ....ir.types import FLOAT32, INT32
 from ....library import boxes
 from ..rewrites.selection import Least
-from .group import is_large
+from ..work import is_large
 from .shuffles import in_any_lane
 from .whole import Whole
 

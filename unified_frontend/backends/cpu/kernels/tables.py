@@ -8,7 +8,7 @@ from ....codegen import scalars
 from ....codegen.expressions import Expr, Int, divided, dtype_of, lanes, product, shuffle, vector
 from ....codegen.kernel import Memory
 from ..instructions import ByteShuffle
-from .group import is_large
+from ..work import is_large
 from .whole import Whole
 
 

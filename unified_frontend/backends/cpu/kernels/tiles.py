@@ -43,10 +43,12 @@ class Arithmetic:
     """For how many steps the left operand is loaded at once."""
 
     @staticmethod
-    def of(cpu: Cpu, op: ops.Conv | ops.Dot, right: DType, run: Dim) -> Arithmetic:
+    def of(cpu: Cpu, op: ops.Conv | ops.Dot, left: DType, right: DType, run: Dim) -> Arithmetic:
         """`run` is how many terms are neighbours in memory."""
-        instruction = cpu.dot_instruction(right) if op.widens else None
-        if not (instruction and instruction.picks_lane):
+        if not op.widens:
+            return Arithmetic(right)
+        instruction = next(dot for dot in cpu.dots_for(right) if dot.left == left)
+        if not instruction.picks_lane:
             return Arithmetic(right, instruction)
         steps = next(n for n in (4, 2, 1) if run % (n * instruction.depth) == 0)
         return Arithmetic(right, instruction, steps)
@@ -58,6 +60,11 @@ class Arithmetic:
     @property
     def rows(self) -> int:
         return self.instruction.rows if self.instruction else 1
+
+    @property
+    def temporaries(self) -> int:
+        """The registers for a left term and a product, and for the ones that widen a short sum."""
+        return 3 if self.instruction and self.instruction.largest_weight else 2
 
     @property
     def dtype(self) -> DType:
@@ -112,7 +119,7 @@ class Tile:
             if vectors <= most:
                 rest = columns - full * (vectors - 1)
                 widths[-1] = max(1 << (rest - 1).bit_length(), min(4, full))
-        height = min((cpu.registers - 2) // len(widths) - 1, 8)
+        height = min((cpu.registers - arithmetic.temporaries) // len(widths) - 1, 8)
         if arithmetic.steps > 1:  # each row keeps its terms in a register
             height = min((cpu.registers - 1 - len(widths)) // (len(widths) + 1), height)
         if isinstance(rows, int):  # the last tile is computed whole, so take one that wastes little

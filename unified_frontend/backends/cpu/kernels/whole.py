@@ -9,7 +9,8 @@ from ....codegen.expressions import Int, product
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Node
 from ..processor import Cpu
-from .group import is_large, strips
+from ..work import is_large
+from .group import strips
 
 
 class Whole:

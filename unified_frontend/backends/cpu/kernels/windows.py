@@ -37,7 +37,8 @@ from ....codegen.expressions import (
     widest,
 )
 from ....ir import Fn, Value, Window, WindowAxis, dims, ops, types
-from .group import Group, is_large
+from ..work import is_large
+from .group import Group
 
 Step = Callable[[Expr, Expr], Expr]
 """From a running total and an element, the next total."""

@@ -32,7 +32,8 @@ from ....codegen.kernel import Kernel, Memory
 from ....ir import Array, Dim, TensorType, Value, WindowAxis, dims, ops
 from ....ir.types import FLOAT32
 from ....plan import Packed
-from .group import Group, estimate, fewest
+from ..work import estimate, fewest
+from .group import Group
 from .tiles import Arithmetic, Tile, pack_panels, prefetch_share
 
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # with infinity; these round less than 1 and 2

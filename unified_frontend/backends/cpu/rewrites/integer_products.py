@@ -12,6 +12,7 @@ from ....ir.patterns import Rule, Rules
 from ....ir.types import FLOAT32, INT8, INT16, INT32, UINT8
 from ....passes import Pass, centered
 from ....passes.layout import has_channels_last
+from ..instructions import DotInstruction
 from ..processor import Cpu
 from .products import as_matrices
 
@@ -46,13 +47,20 @@ def _narrowed(weights: Array) -> Value:
 
 
 def _product(cpu: Cpu, op: ops.Conv | ops.Dot, x: Value, zero_point: Value, w: Value) -> Value:
-    instruction = cpu.dot_instruction(w.dtype)
+    instruction = next(dot for dot in cpu.dots_for(w.dtype) if _is_exact(dot, w))
     if instruction.left.itemsize == 1:
         x, zero_point = centered.as_bytes(x, zero_point, instruction.left)
     x = ops.cast(x, instruction.left)
     if isinstance(op, ops.Dot):
         return as_matrices(op, x, w, lambda a, b: _dot(a, b, zero_point, instruction.depth))
     return _conv(op, x, w, zero_point, instruction.depth)
+
+
+def _is_exact(instruction: DotInstruction, w: Value) -> bool:
+    if not (most := instruction.largest_weight):
+        return True
+    weights = contents(w)
+    return weights is not None and -most <= weights.min(initial=0) <= weights.max(initial=0) <= most
 
 
 def _split_into_bytes(

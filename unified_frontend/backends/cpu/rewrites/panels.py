@@ -10,10 +10,13 @@ from ....ir import Array, TensorType, Value, dims, ops
 from ....ir.ops.compressed import WORD
 from ....ir.patterns import Rule, Rules, made_by, var
 from ....passes import Pass
+from ..instructions import ShortDotInstruction
 from ..processor import Cpu
+from ..work import fewest
 
 PANEL_VECTORS = 2
 _LONGEST_RUN = 32  # activations with one scale; with more, the int16 sums of AVX2 could overflow
+_MANY_ROWS = 32
 
 _STORED = made_by(ops.Stored)
 _WEIGHTS = made_by(ops.Decompress, _STORED, _STORED, var("zero_points"), name="decompress")
@@ -31,7 +34,7 @@ def compressed_panels(cpu: Cpu) -> Pass:
 
     def product(dot: ops.Dot, x: Value, decompress: ops.Decompress, weights: Value) -> Value:
         """x @ decompress(…)ᵀ → one operator, which rounds x if it may and the CPU gains by it"""
-        rounds = dot.may_round and cpu.byte_instruction is not None
+        rounds = dot.may_round and _gains_by_rounding(cpu, decompress.bits, x)
         run = math.gcd(decompress.block, _LONGEST_RUN) if rounds else None
         op = ops.PanelDot(decompress, dims.as_ints(weights.shape)[0], run)
         return op(x, *in_panels(weights.operands))
@@ -47,6 +50,13 @@ def compressed_panels(cpu: Cpu) -> Pass:
         )
 
     return Pass("compressed_panels", Rules(Rule(_PRODUCT, product), Rule(_LOOKUP, lookup)))
+
+
+def _gains_by_rounding(cpu: Cpu, bits: int, x: Value) -> bool:
+    """Short sums take a byte as two nibbles, which for many rows is slower than floats."""
+    if isinstance(cpu.byte_instruction, ShortDotInstruction) and bits == 8:
+        return fewest(*x.shape[:-1]) < _MANY_ROWS
+    return cpu.byte_instruction is not None
 
 
 def _panels(matrix: Value, width: int, *unit: int) -> Value:

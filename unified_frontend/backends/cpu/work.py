@@ -1,0 +1,23 @@
+"""Estimates of work, by which kernels are chosen where sizes may be open."""
+
+from __future__ import annotations
+
+from ...ir import Dim, dims
+
+_WORTH_THREADS = 2**17  # scalar operations
+_TYPICAL_SIZE = 64  # for a symbolic size, where only speed depends on it
+
+
+def estimate(*sizes: Dim, unknown: int = _TYPICAL_SIZE) -> int:
+    total = dims.product(sizes)
+    (guess,) = dims.as_ints([dims.substitute(total, dict.fromkeys(dims.symbols(total), unknown))])
+    return guess
+
+
+def fewest(*sizes: Dim) -> int:
+    """The product for a batch of one, or a single token."""
+    return estimate(*sizes, unknown=1)
+
+
+def is_large(*work: Dim) -> bool:
+    return estimate(*work) >= _WORTH_THREADS
