@@ -10,7 +10,7 @@ from tests.seeding import RNG
 from tests.support import assert_same, check, graph_of, runner
 from unified_frontend.backends.gpu.rewrites import find_unique_indices, integer_sort_keys
 from unified_frontend.ir import Fn, dims, ops
-from unified_frontend.library import random, selection
+from unified_frontend.library import boxes, linalg, random, selection
 
 pytestmark = [opencl.needed, pytest.mark.slow]
 N = dims.symbol("n")
@@ -134,3 +134,15 @@ def test_a_condition_sees_the_sizes_of_the_next_step():
         return ops.while_loop(lambda y: ops.reduce(longer(y), Fn.ADD) < 5, longer, [x])
 
     assert_same(on_device(grown, floats(1))([1]), [np.ones(4, "float32")])
+
+
+def test_composites_that_hold_an_argmax():
+    def both(matrix, corners, scores):
+        kept = boxes.non_max_suppression(corners, scores, 2, 0.5)
+        return linalg.determinant(matrix), *kept
+
+    matrix = np.float32([[1, 2], [4, 4]])
+    corners = np.float32([[[0, 0, 2, 2], [0, 0, 2, 2.5], [5, 5, 6, 6]]])
+    scores = np.float32([[[0.5, 0.75, 0.25]]])
+    determinant, chosen, *_ = on_device(both, matrix, corners, scores)(matrix, corners, scores)
+    assert determinant == -4 and chosen.tolist() == [[[1, 2]]]

@@ -11,7 +11,7 @@ from ...lowering.function import Function
 from ..backend import Backend
 from .attention import multi_head_attention
 from .checks import defer_checks
-from .layers import gather_layers
+from .layers import gather_layers, plain_reductions
 from .products import byte_products, standard_operands, takes_bytes
 
 
@@ -35,6 +35,7 @@ class PortableBackend(Backend):
             byte_products(self.target),
             defer_checks,
             *passes.legalize(keeps=lowering.has_operator),
+            plain_reductions,
             standard_operands,
             passes.fold_constants,
         ]

@@ -61,5 +61,6 @@ def _first_extreme(op: ops.ArgReduce, x: Value) -> Value:
     return ops.reduce(ops.where(is_extreme, positions, 2**62), Fn.MIN, [op.axis], keep=True)
 
 
-_RULES = Rules(_scaled_norm, _shifted_norm, _average_pool, _first_extreme)
-gather_layers = Pass("gather_layers", _RULES)
+gather_layers = Pass("gather_layers", Rules(_scaled_norm, _shifted_norm, _average_pool))
+plain_reductions = Pass("plain_reductions", Rules(_first_extreme))
+"""It follows `decompose`, since composites hold argmaxes too, whose kernel no GPU can compile."""
