@@ -71,6 +71,7 @@ def test_a_sequence_of_known_length_costs_nothing():
     assert len(uf.read(model).main.body.nodes) <= 2
 
 
+@pytest.mark.slow
 def test_sequences_whose_length_the_call_decides():
     agree(
         """

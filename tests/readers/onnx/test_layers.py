@@ -7,6 +7,7 @@ import unified_frontend as uf
 from tests.readers.onnx.models import agree, by_reference, floats, ints, model_of
 
 
+@pytest.mark.slow
 def test_recurrent_layers_with_lengths_clips_and_activations():
     def weights(name, directions, gates):
         shapes = {"w": (3 * gates, 4), "r": (3 * gates, 3), "b": (6 * gates,)}
@@ -70,6 +71,7 @@ def test_sampling():
     )
 
 
+@pytest.mark.slow
 def test_non_max_suppression():
     def feed(count, threshold):
         boxes, scores = floats(2, count, 4), floats(2, 3, count)

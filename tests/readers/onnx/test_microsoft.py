@@ -40,6 +40,7 @@ def test_fused_layers():
     )
 
 
+@pytest.mark.slow
 def test_attention():
     agree(
         """

@@ -10,6 +10,7 @@ from unified_frontend.ir import ops
 from unified_frontend.readers.onnx import functions
 
 
+@pytest.mark.slow
 def test_opset_7():
     agree(
         """

@@ -50,6 +50,7 @@ def test_blocks_of_int4_and_axes_of_float8():
     )
 
 
+@pytest.mark.slow
 def test_short_floats_convert_as_numpy_does():
     x = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
     x = x[~np.isnan(x)]

@@ -77,6 +77,7 @@ def test_operands_known_only_at_the_call():
     )
 
 
+@pytest.mark.slow
 def test_axes_known_only_at_the_call():
     agree(
         """

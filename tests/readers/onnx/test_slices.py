@@ -24,6 +24,7 @@ def open_slices():
     return model, [runner(model, via) for via in BUILDS]
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.integers(0, 5), BOUNDS, BOUNDS, st.sampled_from([1, 2, -1, -2, 7, -7]), st.booleans())
 def test_bounds_mean_the_same_as_inputs_and_as_constants(length, start, end, step, is_open):
@@ -100,6 +101,7 @@ def test_crops_in_a_loop_as_tf2onnx_writes_them():
     )
 
 
+@pytest.mark.slow
 def test_pieces_of_a_split_into_ones_as_pytorch_repeats_them():
     nodes = """
         _n = Shape(repeats) _ones = ConstantOfShape<value = int64[1] {1}>(_n)

@@ -116,6 +116,7 @@ def test_map_with_and_without_control_flow_in_its_body():
     )
 
 
+@pytest.mark.slow
 def test_complex_functions():
     z, w = normal(24, dtype="complex64"), normal(24, dtype="complex64", seed=1)
     z[:4], w[:4] = [0, -4, 1e-4j, 30 + 1j], [2, 0, 1e20 + 1e20j, 1]

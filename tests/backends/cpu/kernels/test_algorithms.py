@@ -83,6 +83,7 @@ def test_singular_values(data):
     assert_close([s, u * s[:, None] @ vh], [np.linalg.svd(a, compute_uv=False), a])
 
 
+@pytest.mark.slow
 @examples(8)
 def test_fourier(data):
     length = data.draw(st.sampled_from([2, 12, 35, 64, 400, 512, 1100, 4096]))
