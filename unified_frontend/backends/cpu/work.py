@@ -6,6 +6,7 @@ from ...ir import Dim, dims
 
 _WORTH_THREADS = 2**17  # scalar operations
 _TYPICAL_SIZE = 64  # for a symbolic size, where only speed depends on it
+_TYPICAL_SAMPLES = 2**14  # for a length, as of audio, that strides would shrink from 64 to nothing
 
 
 def estimate(*sizes: Dim, unknown: int = _TYPICAL_SIZE) -> int:
@@ -20,4 +21,6 @@ def fewest(*sizes: Dim) -> int:
 
 
 def is_large(*work: Dim) -> bool:
-    return estimate(*work) >= _WORTH_THREADS
+    vanishes = any(estimate(size) <= 0 for size in work)
+    unknown = _TYPICAL_SAMPLES if vanishes else _TYPICAL_SIZE
+    return estimate(*work, unknown=unknown) >= _WORTH_THREADS
