@@ -44,7 +44,7 @@ class DotInstruction:
     picks_lane: bool = False
     """Its last operand may be any one lane of a vector, so that one load serves several steps."""
     largest_weight: int | None = None
-    """It is made of a `ShortDotInstruction`, which weights of a greater size could saturate."""
+    """The greatest magnitude that cannot saturate it, if it is built on a `ShortDotInstruction`."""
 
 
 _SDOT, _UDOT, _SMMLA, _UMMLA = (
