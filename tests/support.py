@@ -8,7 +8,7 @@ import tvm
 import unified_frontend as uf
 from tests import opencl
 from unified_frontend.backends import Executable
-from unified_frontend.building import unlinked
+from unified_frontend.build.driver import unlinked
 from unified_frontend.ir import MAIN, Graph, Program, Spec, TensorType
 from unified_frontend.ir.builder import evaluate, trace
 from unified_frontend.runtime import RunOptions

@@ -15,8 +15,8 @@ from onnx import numpy_helper
 import unified_frontend as uf
 from tests.models import NETWORKS, X, Y, accumulator, onnx_network, onnx_text
 from tests.support import assert_same
-from unified_frontend.building import Build
-from unified_frontend.cache import Store, keys
+from unified_frontend.build.cache import Store, keys
+from unified_frontend.build.driver import Build
 from unified_frontend.runtime import host
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="linking needs a C compiler")

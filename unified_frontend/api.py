@@ -9,10 +9,11 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from . import passes, progress, readers
+from . import passes, readers
 from .errors import FrontendError, located
 from .ir import Array, Finite, Program
 from .readers.buffers import frozen
+from .system import progress
 
 if TYPE_CHECKING:
     import tvm
@@ -84,7 +85,8 @@ def lower(
             or none, gets Relax's own operators.
         finite_math: As for `read`.
     """
-    from . import backends, targets
+    from . import backends
+    from .build import targets
 
     if not isinstance(graph, Program):
         raise FrontendError("`lower` takes what `read` gave; `load` takes a model")
@@ -134,8 +136,8 @@ def compile(
         cache: Reuse an earlier build of the same model, and keep this one.
     """
     _check_arguments(source, options, threads=threads, seed=seed)
-    from .building import Build
-    from .cache import Store
+    from .build.cache import Store
+    from .build.driver import Build
     from .runtime import RunOptions
 
     store = Store.of_user() if cache else None
@@ -260,7 +262,7 @@ def _constant(value: Any) -> Array:
     if hasattr(value, "__array__"):
         with contextlib.suppress(TypeError):  # PyTorch gives NumPy no bfloat16 or float8
             return frozen(value)
-    from .tensors import foreign_array
+    from .interop.tensors import foreign_array
 
     return foreign_array(value).copy()
 

@@ -5,7 +5,7 @@ from unified_frontend import backends
 from unified_frontend.backends.cpu import CpuBackend
 from unified_frontend.backends.gpu import GpuBackend
 from unified_frontend.backends.portable import PortableBackend
-from unified_frontend.targets import parsed
+from unified_frontend.build.targets import parsed
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ import unified_frontend as uf
 from tests.models import X, onnx_text
 from tests.passes.rewriting import floats
 from tests.support import assert_same
-from unified_frontend import files, progress
+from unified_frontend.system import files, progress
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("cc"), reason="it needs Linux and a C compiler"

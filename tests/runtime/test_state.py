@@ -10,7 +10,7 @@ import unified_frontend as uf
 from tests.models import onnx_text
 from tests.readers.onnx.models import by_runtime, floats, ints, model_of
 from tests.support import BUILDS, assert_same, runner
-from unified_frontend.tensors import to_array
+from unified_frontend.interop.tensors import to_array
 from unified_frontend.testing import TFLiteBuilder
 
 CARRY = {"past_*": "present_*"}

@@ -10,13 +10,14 @@ from typing import Any
 
 import tvm
 
-from .. import lowering, passes, plan, progress
+from .. import lowering, passes, plan
 from ..codegen.kernel import Kernel, Launch
 from ..codegen.sequential import sequential_kernel
 from ..codegen.tensor_expressions import TensorExpressions
 from ..ir import Array, Node, Program
 from ..lowering.definitions import Expr
 from ..lowering.function import Function
+from ..system import progress
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import typer
 
 from .. import api, readers
 from ..errors import FrontendError, listed, printable
-from ..progress import working
+from ..system.progress import working
 from ..verification import comparison, samples, sizes
 from ..verification.trial import Trial
 from . import arrays, display, drawing, reports
@@ -321,7 +321,7 @@ def cache(
     json: Json = False,
 ) -> None:
     """Show where builds are kept, and how much room they take."""
-    from ..cache import Store
+    from ..build.cache import Store
 
     store = Store.of_user()
     if clear:

@@ -13,9 +13,9 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from ..alignment import ALIGNMENT
 from ..ir import Dim, DType, Op, Symbolic, TensorType, Value, ops
 from ..plan import Packed, WeightBlock
+from ..system.memory import ALIGNMENT
 from .expressions import (
     Expr,
     Index,

@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from ..alignment import ALIGNMENT
 from ..errors import located
 from ..ir import TensorType, Value
 from ..plan import (
@@ -27,6 +26,7 @@ from ..plan import (
     Step,
     WeightBlock,
 )
+from ..system.memory import ALIGNMENT
 from .expressions import Expr, int64
 from .kernel import Argument, Launch, Memory, Routine
 from .size_kernel import SizeKernel

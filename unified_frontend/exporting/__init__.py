@@ -6,11 +6,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from .. import passes, progress, targets
+from .. import passes
 from ..backends.cpu import CpuBackend
+from ..build import targets
 from ..errors import FrontendError, UnsupportedError, located, printable
 from ..ir import Program
 from ..runtime import platforms, thread_count
+from ..system import progress
 from .archive import archive
 from .example import example
 from .header import header

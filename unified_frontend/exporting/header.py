@@ -6,8 +6,8 @@ import json
 import textwrap
 from collections.abc import Iterator
 
-from ..alignment import ALIGNMENT
 from ..ir import Dim, Symbolic, types
+from ..system.memory import ALIGNMENT
 from .library import Entry, Library, Tensor
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tvm
 
-from .. import plan, progress
+from .. import plan
 from ..backends.cpu import CpuBackend
 from ..backends.cpu.tvm_pipelines import build_routines
 from ..codegen.kernel import heap_bytes
@@ -31,8 +31,9 @@ from ..ir import (
     ops,
 )
 from ..ir.names import Names
+from ..ir.types import as_stored
 from ..plan import Packed, WeightBlock
-from ..tensors import as_stored
+from ..system import progress
 
 _MOST_WEIGHTS = 2 * 10**9  # bytes that a linker's 32-bit offsets reach across
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from ..errors import UnsupportedError
-from ..files import File
+from ..system.files import File
 from .assumptions import Assumptions, Variation
 from .graph import Op, Region, Value
 from .ops import Constant

@@ -144,3 +144,21 @@ class TensorType:
 
     def __repr__(self) -> str:
         return printable(f"{name_of(self.dtype)}{list(self.shape)}")
+
+
+def as_stored(array: Array) -> Array:
+    """Convert an array to the dtype that `main` takes it in; see `stored`."""
+    if is_complex(array.dtype):
+        return np.stack([array.real, array.imag], -1)
+    dtype = stored(array.dtype)
+    if dtype == array.dtype:
+        return array
+    return array.astype(dtype) if is_integer(array.dtype) else array.view(dtype)
+
+
+def from_stored(array: Array, dtype: DType) -> Array:
+    if array.dtype == dtype:
+        return array
+    if is_complex(dtype):
+        return array.view(dtype)[..., 0]
+    return array.astype(dtype) if is_integer(dtype) else array.view(dtype)

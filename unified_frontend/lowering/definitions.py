@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 from tvm import relax, tirx
 
 from ..codegen.kernel import Kernel
+from ..interop.tensors import aligned_copy, borrow, to_tensor
 from ..ir import Array, Finite
 from ..ir.names import PRIVATE, Names
 from ..ir.ops.literals import SMALL
 from ..plan import Packed, WeightBlock
-from ..tensors import aligned_copy, borrow, to_tensor
 
 Expr: TypeAlias = relax.Expr
 

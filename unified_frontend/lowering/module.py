@@ -12,9 +12,11 @@ from tvm import relax, topi
 from ..codegen.kernel import Kernel, Launch, kernel_name
 from ..codegen.stages import TOKEN, StageWriter
 from ..errors import located
+from ..interop.tensors import to_tensor
 from ..ir import Array, Graph, Node, Program, State, dims, ops
 from ..ir.names import PRIVATE
 from ..ir.signature import grouped
+from ..ir.types import as_stored
 from ..plan import (
     Block,
     Branch,
@@ -28,7 +30,6 @@ from ..plan import (
     View,
     WeightBlock,
 )
-from ..tensors import as_stored, to_tensor
 from .barriers import fusion_barriers
 from .control import lower_branch, lower_loop
 from .definitions import Expr, Module, closed_on_error, constant

@@ -7,8 +7,8 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ..alignment import ALIGNMENT
 from ..ir import Dim, TensorType, dims
+from ..system.memory import ALIGNMENT
 
 
 @dataclass(frozen=True)

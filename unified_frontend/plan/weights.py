@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..alignment import ALIGNMENT, aligned_empty
 from ..ir import Array, TensorType, Value, dims, ops
 from ..ir.types import UINT8
+from ..system.memory import ALIGNMENT, aligned_empty
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import FrontendError, ModelError, listed, located
-from ..files import File
 from ..ir import MAIN, Finite, Program
 from ..ir.assumptions import Variation
 from ..ir.names import Names
 from ..ir.program import Reread
+from ..system.files import File
 from .entries import diverging_caches, joined
 from .float_io import with_float_io
 from .source import FORMATS, Source

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import FrontendError
-from ..files import File, release
 from ..ir import Array, DType, types
+from ..system.files import File, release
 
 _LARGE = 2**16  # bytes
 

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..errors import ModelError, UnsupportedError, ensure
-from ..files import release
+from ..system.files import release
 from .flatbuffer import Field, Table, span
 
 Load: TypeAlias = Callable[[], memoryview]

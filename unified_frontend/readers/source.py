@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..errors import FrontendError, ModelError, located, printable
-from ..files import File
+from ..system.files import File
 from . import bundles
 from .buffers import opened
 from .near_misses import ARCHIVE, near_miss

@@ -11,7 +11,6 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from ..errors import AssumptionError, FrontendError, UnsupportedError, ensure, located, printable
-from ..files import File
 from ..ir import (
     MAIN,
     Array,
@@ -32,6 +31,7 @@ from ..ir.assumptions import ANY_RANK, Assumptions, Variation
 from ..ir.signature import Scaling
 from ..ir.trees import Trees
 from ..library.rules import Parameters, Rule, as_results, call, refuse_attributes
+from ..system.files import File
 from . import custom
 from .checked_sizes import simplify_sizes
 from .constants import with_constants

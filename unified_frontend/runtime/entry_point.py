@@ -11,8 +11,9 @@ import numpy as np
 import tvm_ffi
 
 from ..errors import AssumptionError, InputError
+from ..interop.tensors import borrow, copied, to_array
 from ..ir import Spec
-from ..tensors import borrow, copied, from_stored, to_array
+from ..ir.types import from_stored
 from . import containers
 from .inputs import checked, disagreements, in_order, reusable, shapes_of
 from .interface import Signature

@@ -12,7 +12,7 @@ from typing import Any
 
 import tvm_ffi
 
-from .. import tvm_runtime
+from ..interop import tvm_runtime
 
 _LINUX_NAMES = {
     "sse3": "pni",

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
-from ..alignment import ALIGNMENT
 from ..errors import AssumptionError, InputError, listed
+from ..interop.tensors import copied, foreign_array
 from ..ir import Array, Spec, dims, types
 from ..ir.assumptions import ANY_RANK
-from ..tensors import as_stored, copied, foreign_array
+from ..ir.types import as_stored
+from ..system.memory import ALIGNMENT
 
 _REFUSALS = (AttributeError, BufferError, OverflowError, RuntimeError, TypeError, ValueError)
 _HOSTS = (1, 3, 11)  # DLPack's CPU, and its pinned memory for CUDA and ROCm

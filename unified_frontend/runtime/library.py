@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import tvm_runtime
 from ..errors import FrontendError
-from ..files import File
+from ..interop import tvm_runtime
 from ..ir import Array
+from ..system.files import File
 from .host import Platform
 from .interface import Interface
 

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
-from .. import tvm_runtime
 from ..errors import AssumptionError, FrontendError, InputError
-from ..tensors import as_stored, borrow, copied
+from ..interop import tvm_runtime
+from ..interop.tensors import borrow, copied
+from ..ir.types import as_stored
 from .inputs import OnDevice
 from .library import Library
 

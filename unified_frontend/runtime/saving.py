@@ -23,11 +23,11 @@ from typing import Any
 
 import numpy as np
 
-from ..alignment import ALIGNMENT
 from ..errors import FrontendError, ensure, located, printable
-from ..files import File, digest
 from ..ir import Array, Spec
 from ..ir.trees import Tree, Trees
+from ..system.files import File, digest
+from ..system.memory import ALIGNMENT
 from .host import Platform
 from .interface import Interface, Signature
 from .library import Library

@@ -11,8 +11,8 @@ import numpy as np
 import tvm_ffi
 
 from ..errors import InputError, no_room
+from ..interop.tensors import copied, to_array, to_tensor
 from ..ir import Array, Spec
-from ..tensors import copied, to_array, to_tensor
 from .interface import Interface
 from .machine import Machine
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ..building import Build
+from ..build.driver import Build
 from ..ir import Array, Graph, Node, Program, Region, Spec, Value
 from ..ir.builder import materialize
 from ..ir.rewrite import Rewriter

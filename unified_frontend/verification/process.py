@@ -11,9 +11,9 @@ import tempfile
 from collections.abc import Sequence
 from typing import Any, Self
 
-from .. import processes
 from ..errors import FrontendError, printable
 from ..readers import Source
+from ..system import processes
 from .native import Job, NativeError, Runtime
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from tvm import ir, relax
 
 from .. import api
-from ..building import Build
+from ..build.driver import Build
 from ..errors import FrontendError
 from ..ir import Origin, Program
 from ..runtime import Model, RunOptions, thread_count

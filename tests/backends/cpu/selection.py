@@ -2,7 +2,7 @@
 
 from unified_frontend import plan
 from unified_frontend.backends.cpu import CpuBackend
-from unified_frontend.building import Build
+from unified_frontend.build.driver import Build
 from unified_frontend.runtime.platforms import this_machine
 
 

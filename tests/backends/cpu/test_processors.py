@@ -8,9 +8,9 @@ from tests.backends.cpu.guards import LIKE_ARM, guarded_model
 from tests.backends.cpu.selection import assembly
 from tests.passes.rewriting import codes, floats
 from tests.support import assert_same, graph_of, runner
+from unified_frontend.build.targets import parsed
 from unified_frontend.ir import Window, ops
 from unified_frontend.runtime import platforms
-from unified_frontend.targets import parsed
 
 NHWC = ops.ConvLayout.channels_last(4)
 PROCESSORS = {

@@ -10,9 +10,9 @@ import unified_frontend as uf
 from tests.networks import NETWORKS
 from tests.passes.rewriting import as_weight, codes, floats
 from tests.support import graph_of
+from unified_frontend.build.targets import parsed
 from unified_frontend.ir import Fn, Window, dims, ops
 from unified_frontend.library import random
-from unified_frontend.targets import parsed
 
 pytestmark = [
     pytest.mark.slow,

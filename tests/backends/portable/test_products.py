@@ -10,8 +10,8 @@ from tests.passes.rewriting import (
     weight,
 )
 from unified_frontend.backends.portable.products import byte_products, standard_operands
+from unified_frontend.build.targets import parsed
 from unified_frontend.ir import Window, ops
-from unified_frontend.targets import parsed
 
 WINDOW, LAYOUT = Window.of([3, 3], low=[1, 1], high=[1, 1]), ops.ConvLayout.of("NHWC", "OHWI")
 PRODUCTS = {

@@ -7,7 +7,7 @@ import tvm
 import unified_frontend as uf
 from tests.readers.onnx.models import agree, by_runtime, floats, ints, model_of
 from tests.support import BUILDS, assert_same, runner
-from unified_frontend.building import Build
+from unified_frontend.build.driver import Build
 from unified_frontend.errors import UnsupportedError
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import tvm
 
-from ... import lowering, passes, plan, progress
+from ... import lowering, passes, plan
 from ...codegen.kernel import Launch
 from ...codegen.tensor_expressions import TensorExpressions
 from ...ir import Algorithm, Array, Program, ops
+from ...system import progress
 from ..backend import Backend, Executable
 from . import kernels
 from .processor import Cpu

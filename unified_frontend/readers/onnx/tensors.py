@@ -12,9 +12,9 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from ...errors import FrontendError, ModelError, UnsupportedError, ensure, located
-from ...files import File
 from ...ir import Array, DType, TensorType, dims, types
 from ...ir.ops.constant_values import MAX_COMPUTED
+from ...system.files import File
 from .. import buffers
 
 _ANONYMOUS = ("", "?", "*", "-1", "None")  # names that exporters give to unrelated sizes

@@ -12,9 +12,9 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from ...errors import FrontendError, ModelError, UnsupportedError, ensure
-from ...files import digest
 from ...ir.trees import Tree, Trees, live_static, plain_key, stored_static
 from ...library.stablehlo import Declared
+from ...system.files import digest
 from ..flatbuffer import Field, Table
 from ..source import Source, is_jax_export
 from . import bytecode, mlir

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import stablehlo
 
-from ... import processes
 from ...errors import FrontendError, ModelError, UnsupportedError, printable
+from ...system import processes
 from . import bytecode
 
 MAX_BRACKETS = 500

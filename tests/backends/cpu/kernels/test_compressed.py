@@ -11,10 +11,10 @@ from tests.seeding import RNG
 from tests.support import assert_same, graph_of, runner
 from unified_frontend.backends.cpu import CpuBackend
 from unified_frontend.backends.cpu.processor import Cpu
+from unified_frontend.build.targets import parsed
 from unified_frontend.ir import dims, ops
 from unified_frontend.ir.types import FLOAT32
 from unified_frontend.runtime import platforms
-from unified_frontend.targets import parsed
 
 
 class Layer:

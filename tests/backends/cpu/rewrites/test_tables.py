@@ -6,10 +6,10 @@ from tests.backends.cpu.guards import fenced
 from tests.backends.cpu.selection import chosen_kernels
 from tests.passes.rewriting import codes
 from tests.support import assert_same, graph_of, runner
+from unified_frontend.build.targets import parsed
 from unified_frontend.ir import Fn, dims, ops
 from unified_frontend.library.fixed_point import look_up
 from unified_frontend.runtime import platforms
-from unified_frontend.targets import parsed
 
 TABLE = codes("int8", 256)
 

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from ..files import digest
-from ..ir import Array, Node, Program, Region, State, Symbolic, Value, dims, ops
-from ..readers import Options, Source
+from ...ir import Array, Node, Program, Region, State, Symbolic, Value, dims, ops
+from ...readers import Options, Source
+from ...system.files import digest
 
 _LIBRARIES = "apache-tvm apache-tvm-ffi flatbuffers jaxlib ml_dtypes numpy onnx protobuf tflite"
 
@@ -43,7 +43,7 @@ def _key(*parts: object) -> str:
 
 @functools.cache
 def _versions() -> tuple[str, ...]:
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parents[2]
     paths = sorted(path for suffix in ("py", "c", "h") for path in package.rglob(f"*.{suffix}"))
     versions = [sys.version, *(f"{x.relative_to(package)} {digest(x.read_bytes())}" for x in paths)]
     for name in _LIBRARIES.split():

@@ -9,19 +9,21 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from . import cache, passes, progress, readers
-from .errors import FrontendError, located
-from .files import File, digest
-from .ir import Program
-from .ir.assumptions import Assumptions, Variation
-from .readers.buffers import opened
-from .runtime import Interface, Library, Model, Platform, RunOptions, host, thread_count
-from .runtime.machine import usable_cores
-from .runtime.saving import Saved
-from .runtime.variants import Rebuilder
+from .. import passes, readers
+from ..errors import FrontendError, located
+from ..ir import Program
+from ..ir.assumptions import Assumptions, Variation
+from ..readers.buffers import opened
+from ..runtime import Interface, Library, Model, Platform, RunOptions, host, thread_count
+from ..runtime.machine import usable_cores
+from ..runtime.saving import Saved
+from ..runtime.variants import Rebuilder
+from ..system import progress
+from ..system.files import File, digest
+from . import cache
 
 if TYPE_CHECKING:
-    from .backends import Backend, Executable
+    from ..backends import Backend, Executable
 
 
 @dataclass(frozen=True)
@@ -90,14 +92,15 @@ class Build:
         return str(Platform.of(self._parsed_target()).target), self.is_threaded
 
     def _parsed_target(self) -> Any:
+        from ..runtime import platforms
         from . import targets
-        from .runtime import platforms
 
         return platforms.this_machine() if self.target is None else targets.parsed(self.target)
 
     def prepared(self, program: Program) -> tuple[Program, Backend]:
         """The program as a `Model` calls it, and the back end that builds it."""
-        from . import backends, targets
+        from .. import backends
+        from . import targets
 
         targets.check_buildable(target := self._parsed_target())
         backend = backends.for_target(target, threaded=self.is_threaded)
@@ -113,7 +116,7 @@ class Build:
 
     def library(self, program: Program) -> Library:
         """It is linked at once if there is a C compiler, which lets all cores write its code."""
-        from .runtime import platforms
+        from ..runtime import platforms
 
         program.check_files()
         with located(program.source), _without_collection():
@@ -136,7 +139,7 @@ class Build:
 
 def unlinked(program: Program, executable: Executable, target: Any) -> Library:
     """A library that TVM compiles in memory, and that is linked only to be saved."""
-    from .runtime import linking, platforms
+    from ..runtime import linking, platforms
 
     def code() -> bytes:
         modules = [executable.library, *executable.parts]

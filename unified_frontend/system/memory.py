@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
-
-from .ir import Array
+from numpy.typing import NDArray
 
 ALIGNMENT = 64
 
 
-def aligned_empty(size: int) -> Array:
+def aligned_empty(size: int) -> NDArray[np.uint8]:
     """Bytes that TVM can use without a copy. NumPy asks the system for huge pages."""
     memory = np.empty(size + ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % ALIGNMENT

@@ -7,8 +7,8 @@ from typing import Any
 import tvm
 from tvm.target import codegen
 
-from .errors import FrontendError
-from .runtime.platforms import this_machine
+from ..errors import FrontendError
+from ..runtime.platforms import this_machine
 
 _OLDEST_CUDA = {"kind": "cuda", "arch": "sm_75", "max_shared_memory_per_block": 49152}
 """The oldest GPU that CUDA 13 compiles for."""

@@ -6,7 +6,7 @@ import mmap
 import os
 from pathlib import Path
 
-from .errors import FrontendError, printable
+from ..errors import FrontendError, printable
 
 _LARGEST_COPY = 2**24  # bytes
 _CHUNK = 2**24

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from .errors import FrontendError
+from ..errors import FrontendError
 
 
 def python(purpose: str) -> list[str]:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import platformdirs
 
-from ..errors import FrontendError
-from ..progress import log
-from ..runtime import saving
+from ...errors import FrontendError
+from ...runtime import saving
+from ...system.progress import log
 
 _LIMIT = "UNIFIED_FRONTEND_CACHE_MB"
 _DEFAULT_MEGABYTES = 4000

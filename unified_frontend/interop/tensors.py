@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
+from ..ir import Array
+from ..system.memory import ALIGNMENT, aligned_empty
 from . import tvm_runtime
-from .alignment import ALIGNMENT, aligned_empty
-from .ir import Array, DType, types
 
 _NUMPY_TYPES = frozenset(map(np.dtype, "?bBhHiIqQefd"))
 _NUMPY_TYPE_CODES = (0, 1, 2, 6)  # DLPack's int, uint, float and bool
@@ -106,21 +106,3 @@ class _AsUnsigned:
 
     def __dlpack_device__(self) -> Any:
         return self._tensor.__dlpack_device__()
-
-
-def as_stored(array: Array) -> Array:
-    """The array as `main` takes it; see `types.stored`."""
-    if types.is_complex(array.dtype):
-        return np.stack([array.real, array.imag], -1)
-    stored = types.stored(array.dtype)
-    if stored == array.dtype:
-        return array
-    return array.astype(stored) if types.is_integer(array.dtype) else array.view(stored)
-
-
-def from_stored(array: Array, dtype: DType) -> Array:
-    if array.dtype == dtype:
-        return array
-    if types.is_complex(dtype):
-        return array.view(dtype)[..., 0]
-    return array.astype(dtype) if types.is_integer(dtype) else array.view(dtype)

@@ -1,0 +1,1 @@
+"""From a model to machine code: targets, the toolchain, the caches, and the driver."""

@@ -1,0 +1,1 @@
+"""Tensors and functions of other libraries: DLPack, and TVM's runtime."""
