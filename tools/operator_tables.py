@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from unified_frontend.library.rules import Rules
+from unified_frontend.readers.formats import FORMATS
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 
@@ -19,14 +20,17 @@ The operators that each reader has a rule for, by family. A family is a file in 
 each format's page says which.
 `python tools/operator_tables.py` writes this page from the readers' tables."""
 
-FORMATS = {
+NOTES = {
     "onnx": (
-        "ONNX",
         "An operator of the standard that is not listed is read through its function body, if it\n"
-        "has one.",
+        "has one."
     ),
-    "stablehlo": ("StableHLO", "A composite is read through its decomposition."),
-    "tflite": ("TFLite", "An operator with integer kernels is listed again under `quantized`."),
+    "pytorch": (
+        "Each also serves its in-place form, such as `add_`. An operator that is not listed is\n"
+        "[decomposed by PyTorch](pytorch.md#operators), if that is installed."
+    ),
+    "stablehlo": "A composite is read through its decomposition.",
+    "tflite": "An operator with integer kernels is listed again under `quantized`.",
 }
 
 
@@ -42,7 +46,11 @@ def families(tables: Iterable[Rules]) -> Mapping[str, set[str]]:
 
 
 def section(format: str) -> Iterator[str]:
-    package, (title, note) = f"unified_frontend.readers.{format}", FORMATS[format]
+    package, title, note = (
+        f"unified_frontend.readers.{format}",
+        FORMATS[format].title,
+        NOTES[format],
+    )
     table = importlib.import_module(f"{package}.table")
     found = families(x for x in vars(table).values() if isinstance(x, Rules))
     count = len(set().union(*found.values()))
@@ -53,7 +61,10 @@ def section(format: str) -> Iterator[str]:
 
 
 def page() -> str:
-    return "\n\n".join([INTRODUCTION, *("\n".join(section(format)) for format in FORMATS)]) + "\n"
+    return (
+        "\n\n".join([INTRODUCTION, *("\n".join(section(format)) for format in sorted(FORMATS))])
+        + "\n"
+    )
 
 
 if __name__ == "__main__":

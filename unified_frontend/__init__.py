@@ -1,9 +1,9 @@
-"""Import StableHLO, TFLite and ONNX models into Apache TVM Relax."""
+"""Import StableHLO, TFLite, ONNX and PyTorch models into Apache TVM Relax."""
 
 from typing import TYPE_CHECKING, Any
 
 from .api import compile, export, load, lower, read
-from .dropins import from_onnx, from_stablehlo, from_tflite
+from .dropins import from_exported_program, from_onnx, from_stablehlo, from_tflite
 from .errors import FrontendError, InputError, InternalError
 from .ir import Program as Graph
 from .verification import verify
@@ -19,6 +19,7 @@ __all__ = [
     "Model",
     "compile",
     "export",
+    "from_exported_program",
     "from_onnx",
     "from_stablehlo",
     "from_tflite",

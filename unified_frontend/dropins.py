@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from . import api, readers
 from .errors import FrontendError, listed, located
-from .ir import Finite, Program
+from .ir import Finite, Graph, Program, ops
 
 if TYPE_CHECKING:
     import tvm
+
+_CUSTOM_OPS_ADVICE = (
+    "write each operator as a function, and pass it to `load(model, custom_ops={name: function})`"
+)
 
 
 def from_onnx(
@@ -50,10 +54,7 @@ def from_tflite(
     from .readers.tflite.entry import Entry
 
     if op_converter is not None:
-        raise FrontendError(
-            "op_converter= has no counterpart: write each operator as a function, "
-            "and pass it to `load(model, custom_ops={name: function})`"
-        )
+        raise FrontendError(f"op_converter= has no counterpart: {_CUSTOM_OPS_ADVICE}")
     source = readers.Source.of(model)
     with located(source.name):
         inputs = Entry(source, None).inputs
@@ -86,6 +87,57 @@ def from_stablehlo(
         shapes = _shapes({name: shape for name, (shape, _) in info.items()})
         graph = api.read(source, format="stablehlo", shapes=shapes)
     return _lower(graph)
+
+
+def from_exported_program(
+    exported_program: Any,
+    *,
+    keep_params_as_input: bool = False,
+    unwrap_unit_return_tuple: bool = False,
+    no_bind_return_tuple: bool = False,
+    custom_convert_map: Mapping[str, Any] | None = None,
+    run_ep_decomposition: bool = True,
+) -> tvm.IRModule:
+    """In place of `tvm.relax.frontend.torch.from_exported_program`.
+
+    Like it, returns a tuple even for one output. `run_ep_decomposition` has no effect, since an
+    operator is decomposed exactly if it has no rule.
+    """
+    if custom_convert_map:
+        raise FrontendError(f"custom_convert_map= has no counterpart: {_CUSTOM_OPS_ADVICE}")
+    graph = api.read(exported_program, format="pytorch")
+    if signature := getattr(exported_program, "graph_signature", None):
+        graph = graph.map(lambda main: _with_other_weights_pinned(main, {*signature.parameters}))
+    module = _lower(graph, keep_params_in_input=keep_params_as_input)
+    if len(graph.outputs) + len(graph.states) > 1 or not unwrap_unit_return_tuple:
+        module["main"] = _returning_a_tuple(module["main"], is_bound=not no_bind_return_tuple)
+    return module
+
+
+def _with_other_weights_pinned(graph: Graph, parameters: Container[str]) -> Graph:
+    """TVM's frontend keeps a module's buffers as constants."""
+    weights = (node.op for node in graph.body.nodes if isinstance(node.op, ops.Constant))
+    return replace(graph, pinned=graph.pinned | {x for x in weights if x.name not in parameters})
+
+
+def _returning_a_tuple(function: Any, *, is_bound: bool) -> Any:
+    """The function with a tuple as its result: a variable if it `is_bound`, and else a literal."""
+    from tvm import relax
+
+    result, bindings = function.body.body, []
+
+    def bound(name: str, value: Any) -> Any:
+        value = relax.BlockBuilder().normalize(value)
+        bindings.append(relax.VarBinding(relax.Var(name, value.ty), value))
+        return bindings[-1].var
+
+    if not isinstance(result.ty, relax.TupleType):
+        result = bound("outputs", relax.Tuple([result])) if is_bound else relax.Tuple([result])
+    elif not is_bound:
+        fields = (relax.TupleGetItem(result, i) for i in range(len(result.ty.fields)))
+        result = relax.Tuple([bound("output", field) for field in fields])
+    body = relax.SeqExpr([*function.body.blocks, relax.BindingBlock(bindings)], result)
+    return relax.Function(function.params, body, result.ty, function.is_pure, function.attrs)
 
 
 def _lower(graph: Program, *, keep_params_in_input: bool = False) -> tvm.IRModule:

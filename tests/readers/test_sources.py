@@ -110,7 +110,7 @@ def test_reading_imports_neither_tvm_nor_jax(files, tmp_path):
     [
         (None, "No such file"),
         (b"", "it is empty"),
-        (b"GIF89a" * 9, "not an ONNX, TFLite or StableHLO"),
+        (b"GIF89a" * 9, "not an ONNX, PyTorch, TFLite or StableHLO"),
     ],
 )
 def test_a_file_that_is_no_model(data, reason, tmp_path):

@@ -58,7 +58,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Import ONNX, TFLite and StableHLO models into Apache TVM."""
+    """Import ONNX, PyTorch, TFLite and StableHLO models into Apache TVM."""
 
 
 @app.command()

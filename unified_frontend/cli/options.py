@@ -11,13 +11,12 @@ import typer
 
 from ..api import ReadOptions
 from ..errors import FrontendError
+from ..readers.formats import FORMATS, TITLES
 from . import arrays
 
 _READING = "Reading the model"
 
-ModelPath = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="An ONNX, TFLite or StableHLO file, or a bundle.")
-]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help=f"An {TITLES} file, or a bundle.")]
 Shapes = Annotated[
     list[str] | None,
     typer.Option(
@@ -70,7 +69,7 @@ Format = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="onnx, stablehlo or tflite. By default the content tells.",
+        help=f"One of {', '.join(sorted(FORMATS))}. By default the content tells.",
         rich_help_panel=_READING,
     ),
 ]

@@ -12,13 +12,13 @@ import numpy as np
 from ..ir import Array, Spec, State, dims, ops, types
 from ..ir.names import distinct
 from ..ir.signature import shown_size
+from ..readers.formats import FORMATS
 from ..readers.translation import Translation
 from ..verification.report import Report
 from .display import milliseconds, say, size, table
 
 Record: TypeAlias = dict[str, Any]
 
-_FORMAT_NAMES = {"onnx": "ONNX", "stablehlo": "StableHLO", "tflite": "TFLite"}
 _MEASURES = ("min", "max", "mean")
 _SHOWN_VALUES, _SHOWN_NODES = 4, 20
 
@@ -53,7 +53,7 @@ def summary(
 def show_summary(record: Record) -> None:
     operators, weights = record["operators"], record["parameters"]
     say(
-        f"{_FORMAT_NAMES[record['format']]}, {sum(operators.values()):,} nodes, "
+        f"{FORMATS[record['format']].title}, {sum(operators.values()):,} nodes, "
         f"{weights['elements']:,} parameters ({size(weights['bytes'])})"
     )
     record, entries = _with_distinct_names(record), distinct(record["entries"])

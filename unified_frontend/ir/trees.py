@@ -1,4 +1,4 @@
-"""How a function nests its arrays in containers, as JAX's pytrees do."""
+"""How a function nests its arrays in containers, as the pytrees of JAX and PyTorch do."""
 
 from __future__ import annotations
 
@@ -15,10 +15,12 @@ Key: TypeAlias = "str | float | tuple[Key, ...] | None"
 @dataclass(frozen=True)
 class Tree:
     kind: str
-    """`leaf`, `none`, `tuple`, `list`, `dict`, `ordered_dict`, or `custom` for any other class."""
+    """`leaf`, `none`, `constant`, `tuple`, `list`, `dict`, `ordered_dict`, or else `custom`."""
     children: tuple[Tree, ...] = ()
     keys: tuple[Key, ...] = ()
-    """A dictionary has one for each child. A leaf has the name of its input or output."""
+    """One for each child of a dictionary, or of a class that names them. A leaf has the name of
+    its input or output, and a constant has the value that the export fixed.
+    """
     label: str = ""
     """Containers with one label have the same class and the same static data, such as keys."""
     static: str | None = None
@@ -39,7 +41,7 @@ class Tree:
             leaves = child.leaves()
             return not leaves or any(leaf.keys[0] in names for leaf in leaves)
 
-        if self.kind == "leaf":
+        if self.kind in ("leaf", "constant"):
             return self if stays(self) else Tree("none")
         kept = [stays(child) for child in self.children]
         children = tuple(child.only(names) for child in compress(self.children, kept))
@@ -55,6 +57,11 @@ def plain_key(key: Any) -> Key:
     if isinstance(key, Integral | float):
         return int(key) if isinstance(key, Integral) else float(key)
     return str.__str__(key) if isinstance(key, str) else str(key)
+
+
+def torch_label(name: str, child_count: int) -> str:
+    """The label of a class that is registered with PyTorch's pytrees under this name."""
+    return f"torch:{child_count}:{name}"
 
 
 def live_static(data: Any) -> str | None:

@@ -8,13 +8,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import ensure
-from ..ir import Algorithm, Fn, Shape, TensorType, Value, dims, ops, types
+from ..ir import Algorithm, Dim, DType, Fn, Operand, Shape, TensorType, Value, dims, ops, types
 from ..ir.types import INT64
 from .fft import conjugate
+from .rules import widened
+
+_TAYLOR_TERMS = 18
 
 
 def transposed(a: Value) -> Value:
     return ops.move_axis(a, -1, -2)
+
+
+def adjoint(a: Value) -> Value:
+    return conjugate(transposed(a))
 
 
 def ensure_matrices(a: Value) -> None:
@@ -30,6 +37,19 @@ def square(a: Value) -> Value:
 def grid(a: Value) -> tuple[Value, Value]:
     """The row and the column of each element, ready to broadcast."""
     return ops.iota(a.shape[-2])[:, None], ops.iota(a.shape[-1])
+
+
+def identity(like: Value) -> Value:
+    """Ones on the diagonal, in the type of these matrices."""
+    ensure_matrices(like)
+    return ops.expand(ops.cast(Fn.EQ(*grid(like)), like.dtype), like.shape)
+
+
+def triangle(a: Value, offset: Operand, *, upper: bool) -> Value:
+    """Keep the diagonal at this offset, and what is above it or below it."""
+    ensure(a.rank >= 2, f"expected matrices, not {a.type}")
+    rows, columns = grid(a)
+    return ops.where(columns - rows >= offset if upper else columns - rows <= offset, a, 0)
 
 
 def _row(a: Value, i: Value) -> Value:
@@ -51,10 +71,6 @@ def _divided(x: Value, divisor: Value) -> Value:
     return Fn.COMPLEX(Fn.REAL(x) / divisor, Fn.IMAG(x) / divisor)
 
 
-def _widened(a: Value) -> Value:
-    return ops.cast(a, types.accumulator(a.dtype))
-
-
 def _pivot_size(x: Value) -> Value:
     """LAPACK's measure, for LAPACK's pivots."""
     return Fn.ABS(real(x)) + Fn.ABS(Fn.IMAG(x)) if types.is_complex(x.dtype) else Fn.ABS(x)
@@ -68,8 +84,8 @@ def lower_triangle(a: Value) -> Value:
 
 def solve_triangular(a: Value, b: Value, *, lower: bool, unit_diagonal: bool = False) -> Value:
     """The `x` for which `a @ x == b`. The other triangle of `a` is never read."""
-    a, flipped = _widened(square(a)), [] if lower else [-2, -1]
-    x = ops.conform(_widened(b), (*a.shape[:-1], *b.shape[-1:]))
+    a, flipped = widened(square(a)), [] if lower else [-2, -1]
+    x = ops.conform(widened(b), (*a.shape[:-1], *b.shape[-1:]))
     ensure(x.dtype == a.dtype, f"{b.type} for {a.type}")
     a, x = ops.reverse(a, flipped), ops.reverse(x, flipped[:1])
     (x,) = Substitution(unit_diagonal).on(a, x)
@@ -101,7 +117,7 @@ def cholesky(a: Value) -> tuple[Value, Value]:
 
     Also gives, as int64, the order of the first minor that is not positive, or 0 for none.
     """
-    upper, failed = Cholesky().on(transposed(_widened(square(a))))
+    upper, failed = Cholesky().on(transposed(widened(square(a))))
     return ops.cast(ops.where(lower_triangle(upper), transposed(upper), 0), a.dtype), failed
 
 
@@ -129,7 +145,7 @@ class Cholesky(Algorithm):
 def lu(a: Value) -> tuple[Value, Value]:
     """Both factors in one matrix, and the int64 row that each step swapped with its own."""
     ensure_matrices(a)
-    factors, swaps = Lu().on(_widened(a))
+    factors, swaps = Lu().on(widened(a))
     return ops.cast(factors, a.dtype), swaps
 
 
@@ -165,27 +181,64 @@ def diagonal(a: Value) -> Value:
     return ops.gather(a, {-2: places, -1: places})
 
 
-def determinant(a: Value) -> Value:
-    factors, swaps = lu(_widened(square(a)))
+def signed_pivots(factors: Value, swaps: Value) -> Value:
+    """The numbers whose product is the determinant, from what `lu` gives."""
     pivots = diagonal(factors)
-    signed = ops.where(Fn.EQ(swaps, ops.iota(swaps.shape[-1])), pivots, -pivots)
-    return ops.cast(ops.reduce(signed, Fn.MUL, [-1]), a.dtype)
+    return ops.where(Fn.EQ(swaps, ops.iota(swaps.shape[-1])), pivots, -pivots)
 
 
-def inverse(a: Value) -> Value:
-    """By LU factorization with pivoting. A singular matrix gives infinities or NaN."""
-    factors, swaps = lu(_widened(square(a)))
-    places = ops.iota(factors.shape[-1])
+def determinant(a: Value) -> Value:
+    return ops.cast(ops.reduce(signed_pivots(*lu(widened(square(a)))), Fn.MUL, [-1]), a.dtype)
+
+
+def first_zero_pivot(factors: Value) -> Value:
+    """LAPACK's `info` for an LU factorization: a position that counts from one, or 0 for none."""
+    is_zero = Fn.EQ(diagonal(factors), 0)
+    leading = ops.cumulative(ops.cast(~is_zero, INT64), Fn.MUL, -1)
+    return ops.where(ops.reduce(is_zero, Fn.OR, [-1]), ops.reduce(leading, Fn.ADD, [-1]) + 1, 0)
+
+
+def permutation_matrix(swaps: Value, size: Dim, dtype: DType) -> Value:
+    """The `p` for which `p @ a` has the rows of `a` in the order that `lu` has left them in."""
+    places = ops.iota(size)
 
     def swap(k: Value, order: Value) -> Value:
         other = _column(swaps, k)
         source = ops.where(Fn.EQ(places, k), other, ops.where(Fn.EQ(places, other), k, places))
         return ops.take_along(order, source, -1)
 
-    (order,) = ops.for_loop(factors.shape[-1], swap, [ops.expand(places, swaps.shape)])
-    permutation = ops.cast(Fn.EQ(order[..., None], places), factors.dtype)
-    halfway = solve_triangular(factors, permutation, lower=True, unit_diagonal=True)
-    return ops.cast(solve_triangular(factors, halfway, lower=False), a.dtype)
+    (order,) = ops.for_loop(swaps.shape[-1], swap, [ops.expand(places, (*swaps.shape[:-1], size))])
+    return ops.cast(Fn.EQ(order[..., None], places), dtype)
+
+
+def solve_factored(factors: Value, b: Value) -> Value:
+    """The `x` for which `l @ u @ x == b`, where `factors` holds both triangles."""
+    halfway = solve_triangular(factors, b, lower=True, unit_diagonal=True)
+    return solve_triangular(factors, halfway, lower=False)
+
+
+def inverse(a: Value) -> Value:
+    """By LU factorization with pivoting. A singular matrix gives infinities or NaN."""
+    factors, swaps = lu(widened(square(a)))
+    permutation = permutation_matrix(swaps, factors.shape[-1], factors.dtype)
+    return ops.cast(solve_factored(factors, permutation), a.dtype)
+
+
+def exponential(a: Value) -> Value:
+    """Halve each matrix until its Taylor series converges fast, and square the sum as often."""
+    x = ops.cast(square(a), np.result_type(widened(a).dtype, np.float64))
+    norm = ops.reduce(Fn.ABS(x), Fn.ADD, [-2, -1], keep=True)
+    halvings = ops.where(norm < np.inf, Fn.CEIL(Fn.LOG1P(norm) / np.log(2)), 0)
+    x = _divided(x, Fn.POW(2, halvings))
+
+    def add_term(i: Value, total: Value) -> Value:
+        return identity(x) + ops.matmul(x, total) / ops.cast(_TAYLOR_TERMS - i, x.dtype)
+
+    def squared(i: Value, y: Value) -> Value:
+        return ops.where(ops.cast(i, norm.dtype) < halvings, ops.matmul(y, y), y)
+
+    total = ops.for_loop(_TAYLOR_TERMS, add_term, [identity(x)])
+    return ops.cast(ops.for_loop(ops.reduce(halvings, Fn.MAX), squared, total)[0], a.dtype)
 
 
 def _reflect(a: Value, vector: Value, scale: Value) -> Value:
@@ -241,15 +294,14 @@ def householder_product(a: Value, scales: Value) -> Value:
 @dataclass(frozen=True)
 class HouseholderProduct(Algorithm):
     def decompose(self, a: Value, scales: Value) -> Value:
-        steps, (rows, columns) = scales.shape[-1], grid(a)
+        steps, (rows, _) = scales.shape[-1], grid(a)
 
         def apply(step: Value, q: Value) -> Value:
             k = -step + (steps - 1)
             vector = ops.where(rows > k, _column(a, k), ops.cast(Fn.EQ(rows, k), a.dtype))
             return _reflect(q, vector, _column(scales[..., None, :], k))
 
-        identity = ops.expand(ops.cast(Fn.EQ(rows, columns), a.dtype), a.shape)
-        return ops.for_loop(steps, apply, [identity])[0]
+        return ops.for_loop(steps, apply, [identity(a)])[0]
 
 
 def solve_tridiagonal(below: Value, middle: Value, above: Value, b: Value) -> tuple[Value, Value]:

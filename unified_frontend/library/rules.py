@@ -22,8 +22,8 @@ from typing import Any, TypeAlias, TypeVar, get_type_hints
 
 from typeguard import CollectionCheckStrategy, TypeCheckError, check_type
 
-from ..errors import ModelError, UnsupportedError, listed
-from ..ir import Value
+from ..errors import ModelError, UnsupportedError, ensure, listed
+from ..ir import Value, ops, types
 
 Rule: TypeAlias = Callable[..., Any]
 R = TypeVar("R", bound=Rule)
@@ -69,6 +69,27 @@ def binary(function: Callable[[Value, Value], Value]) -> Rule:
         return function(a, b)
 
     return rule
+
+
+def choose(options: Mapping[Any, T], key: str | int, name: str) -> T:
+    """What the value of an attribute stands for."""
+    if key not in options:
+        raise UnsupportedError(f"{name}={key!r}")
+    return options[key]
+
+
+def widened(x: Value) -> Value:
+    """Short floats as float32, so that a formula is rounded only once."""
+    return ops.cast(x, types.accumulator(x.dtype))
+
+
+def with_rank(x: Value, *ranks: int) -> Value:
+    ensure(x.rank in ranks, f"{x.type} must have rank {' or '.join(map(str, ranks))}")
+    return x
+
+
+def plus(x: Value, bias: Value | None) -> Value:
+    return x if bias is None else x + bias
 
 
 @dataclass(frozen=True)

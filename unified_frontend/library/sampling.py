@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from ..errors import ensure
 from ..ir import Fn, Value, ops
-from ..ir.types import INT64
+from ..ir.types import FLOAT64, INT64
 from .padding import Border
 from .resize import LINEAR, Filter
+from .rules import choose, widened, with_rank
 
 NEAREST = None
 """In place of a filter: the nearest pixel, with ties going to the even one."""
@@ -43,6 +45,28 @@ def sample(
         indices[axis] = border.fold(index, x.shape[axis]) if border else index
     terms = ops.where(is_inside[..., None], ops.gather(x, indices) * weight[..., None], 0)
     return ops.reduce(terms, combine, tap_axes)
+
+
+def sample_grid(
+    x: Value, grid: Value, filter: Filter | None, padding_mode: str, *, align_corners: bool
+) -> Value:
+    """Sample channels-first images at a grid of (x, y, ...) coordinates from -1 to 1."""
+    reflection = Border.REFLECT if align_corners else Border.SYMMETRIC
+    borders = {"zeros": None, "border": Border.EDGE, "reflection": reflection}
+    ensure(x.rank >= 3, f"{x.type} has no spatial axes")
+    spatial, grid = x.shape[2:], widened(with_rank(grid, x.rank))
+    grid = ops.conform(grid, (x.shape[0], *grid.shape[1:-1], len(spatial)))
+    wide, positions = FLOAT64 if x.dtype.itemsize > 4 else grid.dtype, []
+    for axis, length in enumerate(spatial):
+        share = (grid[..., len(spatial) - 1 - axis] + 1) / 2
+        at = share * (length - 1) if align_corners else share * length - 0.5
+        positions.append(ops.cast(at, wide))
+    images, border = (
+        ops.iota(x.shape[0], rank=x.rank - 1),
+        choose(borders, padding_mode, "padding_mode"),
+    )
+    y = sample(ops.cast(x, wide), [images], positions, filter, border)
+    return ops.cast(ops.move_axis(y, -1, 1), x.dtype)
 
 
 def _each_region(

@@ -15,7 +15,8 @@ from ..ir.program import Reread
 from ..system.files import File
 from .entries import diverging_caches, joined
 from .float_io import with_float_io
-from .source import FORMATS, Source
+from .formats import FORMATS
+from .source import Source
 from .translation import Options, Translation
 
 __all__ = ["Options", "Source", "finish", "read", "rereader", "translate"]
@@ -24,7 +25,9 @@ __all__ = ["Options", "Source", "finish", "read", "rereader", "translate"]
 def translate(source: Source, options: Options, format: str | None = None) -> Translation:
     """Go through the whole model, putting what is unsupported on record instead of stopping."""
     if format is not None and format not in FORMATS:
-        raise FrontendError(f"format= is {format!r}, but must be one of {', '.join(FORMATS)}")
+        raise FrontendError(
+            f"format= is {format!r}, but must be one of {', '.join(sorted(FORMATS))}"
+        )
     with located(source.name):
         reader = importlib.import_module(f".{format or source.format()}", __name__)
 
@@ -92,7 +95,10 @@ def rereader(source: Source, options: Options, files: Mapping[str, File]) -> Rer
     The model is read again from `files`, whatever has become of their paths.
     """
     source = replace(source.snapshot(), data_files=files)
-    format = "tflite" if source.is_tflite else "onnx"
+    try:
+        format = source.format()
+    except FrontendError:  # Of the formats that are read again, only ONNX has no signature.
+        format = "onnx"
 
     def reread(variation: Variation) -> Program:
         for file in files.values():

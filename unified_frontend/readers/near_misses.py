@@ -13,8 +13,13 @@ _SIGNS = (
         "a web page: download the raw file, not the page that shows it",
     ),
     (
-        rb"\x80\x02\x8a\x0a|" + _ZIP + rb"[^/]*/(data\.pkl|data/|\.data/|archive_format)",
-        "a PyTorch file: export the model with `torch.onnx.export`",
+        rb"\x80\x02\x8a\x0a|" + _ZIP + rb"[^/]*/(data\.pkl|data/|\.data/)",
+        "a PyTorch checkpoint or TorchScript file, which is a pickle: save the model with "
+        "`torch.export.save(torch.export.export(model, example_inputs), path)`",
+    ),
+    (
+        _ZIP + rb"serialized_(exported_program|state_dict)",
+        "an export of PyTorch 2.7 or older, whose weights are a pickle: save it with a newer one",
     ),
     (
         rb"\x89HDF|" + _ZIP + rb"(metadata|config)\.json",

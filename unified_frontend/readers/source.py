@@ -4,27 +4,16 @@ from __future__ import annotations
 
 import copy
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
-from ..errors import FrontendError, ModelError, located, printable
+from ..errors import FrontendError, located, printable
 from ..system.files import File
-from . import bundles
+from . import formats, torch_objects
 from .buffers import opened
-from .near_misses import ARCHIVE, near_miss
-
-FORMATS = ("onnx", "stablehlo", "tflite")
-
-_LIBRARIES = {"onnx": "onnx", "tflite": "tflite", "jax": "stablehlo", "jaxlib": "stablehlo"}
-_MLIR_TEXT = re.compile(
-    rb'(?:\xef\xbb\xbf)?(?:\s|//[^\n]*+)*+(?:module\b|func\.func\b|"builtin\.module"|"func\.func"|[#!][\w.]+\s*=)'
-)
-# `ir_version`, then the tag of another field.
-_ONNX_START = re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]")
-_MLIR_BYTECODE = re.compile(rb"ML\xefR")
+from .near_misses import near_miss
 
 
 @dataclass(frozen=True)
@@ -52,6 +41,10 @@ class Source:
                 return Source(name, file.data, path=file.path, file=file)
         if isinstance(source, bytes | bytearray | memoryview):
             return Source("the model", memoryview(bytes(source)))
+        if (saved := torch_objects.as_file(source)) is not None:
+            return Source("the model", saved)
+        if hasattr(type(source), "model_proto"):  # what `torch.onnx.export` returns
+            return Source("the model", parsed=source.model_proto)
         if hasattr(source, "read"):
             path = Path(source.name) if isinstance(getattr(source, "name", None), str) else None
             with located(name := printable(str(path or "the model"))):
@@ -64,59 +57,20 @@ class Source:
             return self
         return replace(self, parsed=copy.deepcopy(self.parsed), is_snapshot=True)
 
-    @property
-    def is_tflite(self) -> bool:
-        if self.parsed is not None:
-            return type(self.parsed).__module__.partition(".")[0] == "tflite"
-        return bundles.is_tflite(self.data) or _holds_tflite(self.data)
-
     def format(self) -> str:
-        """Tell the format from the content."""
-        if self.parsed is not None:
-            library = type(self.parsed).__module__.partition(".")[0]
-            if library not in _LIBRARIES:
-                raise FrontendError(
-                    f"a {type(self.parsed).__name__} is not a model or a path to one"
-                )
-            return _LIBRARIES[library]
-        if self.is_tflite:
-            return "tflite"
-        if _MLIR_BYTECODE.match(self.data) or _MLIR_TEXT.match(self.data):
-            return "stablehlo"
-        if what := near_miss(self.data):
-            raise ModelError(f"it is {what}")
-        if _ONNX_START.match(self.data):
-            return "onnx"
-        if is_jax_export(self.data):
-            return "stablehlo"
-        raise ModelError(
-            "it is not an ONNX, TFLite or StableHLO model" if self.data else "it is empty"
-        )
-
-
-def _holds_tflite(data: memoryview) -> bool:
-    """Whether it is a bundle. Damage is reported unless it is another framework's archive."""
-    try:
-        return bundles.is_bundle(data) and bool(bundles.models(data))
-    except FrontendError:
-        if near_miss(data) in (None, ARCHIVE):
-            raise
-        return False
+        """Tell the format from the content, or from the library that has parsed it."""
+        return (
+            formats.of_data(self.data) if self.parsed is None else formats.of_object(self.parsed)
+        ).name
 
 
 def _is_text(text: str) -> bool:
     """Whether a string is a program, and not the name of a file."""
-    return "{" in text and ("\n" in text or bool(_MLIR_TEXT.match(_encoded(text))))
+    return "{" in text and ("\n" in text or bool(formats.MLIR_TEXT.match(_encoded(text))))
 
 
 def _encoded(text: str) -> memoryview:
     return memoryview(text.encode(errors="backslashreplace"))
-
-
-def is_jax_export(data: memoryview) -> bool:
-    """`Exported.serialize()` has no identifier: it is a flatbuffer with MLIR bytecode inside."""
-    root = int.from_bytes(data[:4], "little")
-    return 0 < root < 256 and root % 4 == 0 and bool(_MLIR_BYTECODE.search(data))
 
 
 def _open_path(path: Path) -> File:

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import sys
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ..errors import InputError, listed
-from ..ir.trees import Key, Tree, Trees, live_static, plain_key, stored_static
+from ..ir.trees import Key, Tree, Trees, live_static, plain_key, stored_static, torch_label
 from .inputs import is_collection, reusable
 
 _Make: TypeAlias = Callable[[list[Any]], Any]
 """A container, from its children."""
 
 _DICTS = ("dict", "ordered_dict")
+_PLAIN = (int, float, str)
 
 
 class _Opened(NamedTuple):
-    """An object of a named tuple or of a class that is registered with JAX."""
+    """An object of a named tuple or of a class that is registered with JAX or PyTorch."""
 
     children: list[Any]
     make: _Make
@@ -52,6 +54,10 @@ class NestedCall:
         if tree.kind == "leaf":
             self.inputs[str(tree.keys[0])] = reusable(value)
             return
+        if tree.kind == "constant":
+            if not isinstance(value, _PLAIN) or value != tree.keys[0]:
+                raise InputError(f"{path} must be {tree.keys[0]!r}, which the export has fixed")
+            return
         children = self._children(tree, value, path)
         if len(children) != len(tree.children):
             raise InputError(
@@ -74,6 +80,8 @@ class NestedCall:
                 )
             self._makers.setdefault(_structure(tree), []).append(opened)
             return opened.children
+        if tree.kind == "custom" and tree.keys and isinstance(value, Mapping):
+            return self._values(tree, value, path)
         if tree.kind not in ("none", "dict") and is_collection(value):
             return [*value]
         others = {"none": "None", "custom": "of the class that it was exported with"}
@@ -103,6 +111,8 @@ class NestedCall:
                 return next(outputs)
             case "none":
                 return None
+            case "constant":
+                return tree.keys[0]
             case "list":
                 return children
             case "dict" | "ordered_dict" if len({*tree.keys}) == len(tree.keys):
@@ -112,8 +122,10 @@ class NestedCall:
                     return OrderedDict(items)
                 factory = self._factories.get(tree.label)
                 return defaultdict(factory, items) if tree.label else dict(items)
-            case "custom" if maker := self._maker(tree):
+            case "custom" if maker := self._maker(tree) or _torch_maker(tree):
                 return maker(children)
+            case "custom" if tree.keys:
+                return dict(zip(tree.keys, children, strict=True))
         return tuple(children)
 
     def _maker(self, tree: Tree) -> _Make | None:
@@ -137,7 +149,12 @@ def is_nested(trees: Trees, positional: Sequence[Any], named: Mapping[str, Any])
         for key, x in zip(by_name.keys, by_name.children, strict=True)
         if key in named
     ]
-    return any(tree.kind != "leaf" and _is_container(x) for tree, x in pairs)
+    is_whole = len(pairs) == len(by_position.children) + len(by_name.children)
+    return any(
+        is_whole if tree.kind == "constant" else tree.kind != "leaf" and _is_container(x)
+        for tree, x in pairs
+        if tree.kind != "constant" or isinstance(x, _PLAIN)
+    )
 
 
 def _is_container(value: Any) -> bool:
@@ -148,11 +165,27 @@ def _is_container(value: Any) -> bool:
 
 
 def _opened(value: Any) -> _Opened | None:
-    """Only JAX knows the classes that were registered with it, and a program with one has JAX."""
+    """A program that has registered a class with JAX or PyTorch has imported that library."""
     if isinstance(value, tuple) and hasattr(value, "_make") and hasattr(value, "_fields"):
         steps = [f".{field}" for field in value._fields]
         return _Opened(list(value), value._make, (live_static(value._fields),), steps)
-    if (jax := sys.modules.get("jax")) is None or type(value) in (tuple, list):
+    return (
+        None if type(value) in (tuple, list) else _opened_by_jax(value) or _opened_by_torch(value)
+    )
+
+
+def _opened_by_torch(value: Any) -> _Opened | None:
+    pytrees, is_standard = _torch_pytrees(), type(value).__module__ in ("builtins", "collections")
+    if is_standard or pytrees is None or type(value) not in pytrees.SUPPORTED_NODES:
+        return None
+    functions = pytrees.SUPPORTED_NODES[type(value)]
+    children, context = functions.flatten_fn(value)
+    static = (live_static(context),)
+    return _Opened([*children], lambda x: functions.unflatten_fn(x, context), static, ())
+
+
+def _opened_by_jax(value: Any) -> _Opened | None:
+    if (jax := sys.modules.get("jax")) is None:
         return None
     util = jax.tree_util
     pairs, node = util.tree_flatten_with_path(value, is_leaf=lambda x: x is not value)
@@ -167,6 +200,25 @@ def _opened(value: Any) -> _Opened | None:
             static.append(stored_static(bytes(writers[type(value)][1](data))))
     named = (key for (key,), _ in pairs if isinstance(key, util.DictKey | util.GetAttrKey))
     return _Opened([x for _, x in pairs], node.unflatten, tuple(static), [*map(str, named)])
+
+
+def _torch_pytrees() -> Any:
+    return sys.modules.get("torch.utils._pytree")
+
+
+def _torch_maker(tree: Tree) -> _Make | None:
+    """Make a class that this process has registered with PyTorch. No module is imported for it."""
+    pytrees, name = _torch_pytrees(), tree.label.removeprefix(torch_label("", len(tree.children)))
+    if pytrees is None or name == tree.label or tree.static is None:
+        return None
+    if (kind := pytrees.SERIALIZED_TYPE_TO_PYTHON_TYPE.get(name)) is None:
+        return None
+    if hasattr(kind, "_make"):
+        return kind._make  # type: ignore[no-any-return]
+    if pytrees.SUPPORTED_SERIALIZED_TYPES[kind].from_dumpable_context:
+        return None
+    context = json.loads(tree.static.removeprefix("json:"))
+    return lambda children: pytrees.SUPPORTED_NODES[kind].unflatten_fn(children, context)
 
 
 def _is_alike(tree: Tree, opened: _Opened) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ..errors import FrontendError, printable
-from ..readers import Source
+from ..readers import Source, formats
 
 Run: TypeAlias = Callable[[], Sequence[Any]]
 """Gives the outputs as `Model` does, and `UNAVAILABLE` for a tensor that it cannot show."""
@@ -36,16 +36,8 @@ class Job:
     """Whether to avoid the kernels that the runtime's `flaw` is about."""
 
 
-@dataclass(frozen=True)
-class Runtime:
-    name: str
-    package: str
-    adapter: str
-    is_bit_exact: bool = False
-    """Whether its reference kernels define every rounding of integers."""
-    flaw: str | None = None
-    fallbacks: tuple[str, ...] = ()
-    """What is tried in turn, if the reference kernels fail."""
+class Runtime(formats.Runtime):
+    """Runs jobs on the runtime that a format's record describes."""
 
     def require(self) -> Any:
         try:
@@ -78,19 +70,4 @@ class Runtime:
             raise NativeError(message) from error
 
 
-RUNTIMES = {
-    "onnx": Runtime(
-        "ONNX Runtime",
-        "onnxruntime",
-        ".on_onnxruntime",
-        flaw="its products of uint8 and int8 saturate on this CPU",
-    ),
-    "stablehlo": Runtime("XLA", "jax", ".on_xla"),
-    "tflite": Runtime(
-        "LiteRT",
-        "ai-edge-litert",
-        ".on_litert",
-        is_bit_exact=True,
-        fallbacks=("optimized kernels", "default interpreter"),
-    ),
-}
+RUNTIMES = {name: Runtime(**vars(format.runtime)) for name, format in formats.FORMATS.items()}

@@ -5,13 +5,17 @@ An operator outside the standard domain goes by `domain.Name`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
-from ...errors import ModelError, UnsupportedError, ensure
-from ...ir import Dim, Value, ops, types
+from ...errors import ModelError, UnsupportedError
+from ...ir import Dim, Value, ops
 from ...library.rules import Rules
+from ...library.rules import choose as choose
+from ...library.rules import plus as plus
+from ...library.rules import widened as widened
+from ...library.rules import with_rank as with_rank
 
 T = TypeVar("T")
 
@@ -26,13 +30,6 @@ operator = Rules()
 class Site:
     output_count: int
     """Without the omitted outputs at the end."""
-
-
-def choose(options: Mapping[Any, T], key: str | int, name: str) -> T:
-    """What the value of an attribute stands for."""
-    if key not in options:
-        raise UnsupportedError(f"{name}={key!r}")
-    return options[key]
 
 
 def refuse_any(**features: object) -> None:
@@ -51,20 +48,6 @@ def required(value: Value | None, name: str) -> Value:
 
 def one_size(value: Value, *, signed: bool = False) -> Dim:
     return ops.as_dims(ops.reshape(value, ()), signed=signed)[0]
-
-
-def widened(x: Value) -> Value:
-    """Short floats as float32, so that a formula is rounded only once."""
-    return ops.cast(x, types.accumulator(x.dtype))
-
-
-def with_rank(x: Value, *ranks: int) -> Value:
-    ensure(x.rank in ranks, f"{x.type} must have rank {' or '.join(map(str, ranks))}")
-    return x
-
-
-def plus(x: Value, bias: Value | None) -> Value:
-    return x if bias is None else x + bias
 
 
 def halves(values: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:

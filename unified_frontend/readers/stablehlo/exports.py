@@ -16,7 +16,8 @@ from ...ir.trees import Tree, Trees, live_static, plain_key, stored_static
 from ...library.stablehlo import Declared
 from ...system.files import digest
 from ..flatbuffer import Field, Table
-from ..source import Source, is_jax_export
+from ..formats import is_jax_export
+from ..source import Source
 from . import bytecode, mlir
 
 

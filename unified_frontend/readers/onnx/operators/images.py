@@ -10,10 +10,10 @@ import numpy as np
 from ....errors import ensure
 from ....ir import Fn, Value, dims, ops, types
 from ....library import boxes, resize, sampling, selection
-from ....library.padding import Border
 from ....library.rules import delegate
+from ....library.windows import window_places
 from ..table import Ints, choose, one_size, operator, widened, with_rank
-from .windows import conv, kernel_sizes, sliding_window, spatial_shape, window_places
+from .windows import conv, kernel_sizes, sliding_window, spatial_shape
 
 
 @operator("GridSample", "com.microsoft.GridSample")
@@ -26,25 +26,13 @@ def grid_sample(
     align_corners: int = 0,
 ) -> Value:
     filters = {"nearest": sampling.NEAREST, "linear": resize.LINEAR, "cubic": resize.cubic()}
-    reflection = Border.REFLECT if align_corners else Border.SYMMETRIC
-    borders = {"zeros": None, "border": Border.EDGE, "reflection": reflection}
-    spatial, real = spatial_shape(x), widened(grid).dtype
-    grid = ops.conform(
-        widened(grid), (x.shape[0], *with_rank(grid, x.rank).shape[1:-1], len(spatial))
-    )
-    positions = []
-    for axis, length in enumerate(spatial):
-        share = (grid[..., len(spatial) - 1 - axis] + 1) / 2
-        positions.append(share * (length - 1) if align_corners else share * length - 0.5)
-    wide = types.FLOAT64 if x.dtype.itemsize > 4 else real
-    y = sampling.sample(
-        ops.cast(x, wide),
-        [ops.iota(x.shape[0], rank=x.rank - 1)],
-        [ops.cast(at, wide) for at in positions],
+    return sampling.sample_grid(
+        x,
+        grid,
         choose(filters, mode.removeprefix("bi"), "mode"),
-        choose(borders, padding_mode, "padding_mode"),
+        padding_mode,
+        align_corners=bool(align_corners),
     )
-    return ops.cast(ops.move_axis(y, -1, 1), x.dtype)
 
 
 @operator("AffineGrid")

@@ -7,6 +7,7 @@ from typing import Any
 
 from ....errors import ensure
 from ....ir import Fn, Value, dims, ops, types
+from ....library.normalization import in_channel_groups, moments, scaled_by_channel
 from ....library.rules import delegate
 from ..table import Ints, Site, choose, operator, plus, widened
 from ..tensors import element_type
@@ -46,9 +47,8 @@ def batch_normalization(
         return [ops.reshape(ops.batch_norm(x, scale, offset, mean, variance, epsilon, 1), shape)]
     wide, axes = widened(x), [0, *range(2, x.rank)]
     scale, offset = ops.cast(scale, wide.dtype), ops.cast(offset, wide.dtype)
-    y = _scaled_by_channel(ops.normalize(wide, axes, epsilon), scale, offset)
-    centered = wide - ops.mean(wide, axes, keep=True)
-    own = ops.mean(wide, axes), ops.mean(centered * centered, axes)
+    y = scaled_by_channel(ops.normalize(wide, axes, epsilon), scale, offset)
+    own = moments(wide, axes)
     running = (
         ops.cast(old, wide.dtype) * momentum + ops.reshape(new, old.shape) * (1 - momentum)
         for old, new in zip(given, own, strict=True)
@@ -93,15 +93,11 @@ def _normalized(
     return ops.cast(ops.normalize(wide, axes, epsilon, centered=centered), x.dtype)
 
 
-def _scaled_by_channel(x: Value, scale: Value, offset: Value) -> Value:
-    return x * ops.per_channel(scale, x, 1) + ops.per_channel(offset, x, 1)
-
-
 @operator("InstanceNormalization")
 def instance_normalization(
     x: Value, scale: Value, offset: Value, *, epsilon: float = 1e-5
 ) -> Value:
-    return _scaled_by_channel(ops.normalize(x, range(2, x.rank), epsilon), scale, offset)
+    return scaled_by_channel(ops.normalize(x, range(2, x.rank), epsilon), scale, offset)
 
 
 def _flat(x: Value) -> Value:
@@ -119,10 +115,9 @@ def group_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Value:
-    ensure(x.rank >= 2 and num_groups > 0, f"{num_groups} groups in {x.type}")
-    groups = ops.reshape(x, (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
+    groups = in_channel_groups(x, num_groups)
     normalized = _normalized(groups, range(2, groups.rank), epsilon, stash_type)
-    return _scaled_by_channel(ops.reshape(normalized, x.shape), _flat(scale), _flat(offset))
+    return scaled_by_channel(ops.reshape(normalized, x.shape), _flat(scale), _flat(offset))
 
 
 @operator("GroupNormalization")

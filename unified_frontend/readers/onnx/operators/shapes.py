@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....errors import ensure
-from ....ir import Dim, Fn, Operand, Value, dims, ops
-from ....library import rearrange
+from ....ir import Dim, Operand, Value, dims, ops
+from ....library import linalg, rearrange
 from ....library.padding import Border, pad_border
 from ..table import Ints, Site, choose, halves, operator
 from ..value_kinds import Item
@@ -194,7 +194,4 @@ def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis
 
 @operator("Trilu")
 def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
-    ensure(x.rank >= 2, f"expected matrices, not {x.type}")
-    diagonal = ops.iota(x.shape[-1]) - ops.iota(x.shape[-2], rank=2)
-    offset = ops.as_scalar(0 if k is None else k, np.int64)
-    return Fn.SELECT(diagonal >= offset if upper else diagonal <= offset, x, 0)
+    return linalg.triangle(x, ops.as_scalar(0 if k is None else k, np.int64), upper=bool(upper))

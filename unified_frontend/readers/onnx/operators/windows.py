@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ....errors import ensure
 from ....ir import Dim, Fn, Shape, Value, Window, dims, ops
 from ....library.rules import delegate
+from ....library.windows import from_columns, max_with_places
 from ..table import Ints, Site, choose, halves, operator, widened
 
 _PADS_SAME = {"": False, "NOTSET": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True}
@@ -167,12 +166,7 @@ def max_pool(
     order = (0, 1, *choose({0: spatial, 1: spatial[::-1]}, storage_order, "storage_order"))
     places = ops.transpose(ops.reshape(ops.iota(x.type.size), ops.by_role(x.shape, order)), order)
 
-    def keep_greater(best: Value, at: Value, new: Value, place: Value) -> tuple[Value, Value]:
-        wins = (new > best) | (at < 0)
-        return ops.where(wins, new, best), ops.where(wins, place, at)
-
-    initials = [ops.constant(Fn.MAX.identity(x.dtype), x.dtype), ops.constant(-1, np.int64)]
-    return ops.fold_window([x, places], initials, window, keep_greater)
+    return max_with_places(x, places, window)
 
 
 @operator("MaxUnpool")
@@ -207,17 +201,6 @@ def global_lp_pool(x: Value, *, p: int = 2) -> Value:
     return _root(ops.reduce(Fn.ABS(widened(x)) ** p, Fn.ADD, range(2, x.rank), keep=True), p, x)
 
 
-def window_places(window: Window, shape: Shape) -> list[Value]:
-    """For each axis of an image, the index that `[*place in the window, *position]` covers."""
-    count = len(window)
-    return [
-        ops.iota(axis.size, axis=a, rank=2 * count) * axis.dilation
-        + ops.iota(axis.positions(length), axis=count + a, rank=2 * count) * axis.stride
-        - axis.low
-        for a, (axis, length) in enumerate(window.over(shape))
-    ]
-
-
 @operator("Col2Im")
 def columns_to_image(
     x: Value,
@@ -230,8 +213,4 @@ def columns_to_image(
 ) -> Value:
     image, block = ops.as_dims(image_shape), ops.as_dims(block_shape)
     window = padded_window(block, strides, dilations, pads)
-    ensure(x.rank == 3 and image, f"cannot make an image from {x.type}")
-    outer = (x.shape[0], x.shape[1] // dims.product(block))
-    columns = ops.reshape(x, (*outer, *block, *window.output_shape(image)))
-    places = dict(enumerate(window_places(window, image), start=2))
-    return ops.scatter(ops.full((*outer, *image), 0, x.dtype), places, columns, Fn.ADD)
+    return from_columns(x, window, image)

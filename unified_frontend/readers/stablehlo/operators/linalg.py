@@ -78,10 +78,7 @@ def trsm(
 def getrf(a: Value) -> Sequence[Value]:
     """Positions count from one, and the last result is that of the first zero pivot, if any."""
     factors, swaps = linalg.lu(a)
-    is_zero = Fn.EQ(linalg.diagonal(factors), 0)
-    leading = ops.cumulative(ops.cast(~is_zero, swaps.dtype), Fn.MUL, -1)
-    first = ops.reduce(leading, Fn.ADD, [-1]) + 1
-    return factors, swaps + 1, ops.where(ops.reduce(is_zero, Fn.OR, [-1]), first, 0)
+    return factors, swaps + 1, linalg.first_zero_pivot(factors)
 
 
 @operator(*_lapack("geqrf"))

@@ -16,6 +16,7 @@ from .....library import linalg, sampling, selection
 from .....library.padding import Border
 from .....library.resize import LINEAR
 from .....library.rules import delegate
+from .....library.windows import window_places
 from ...table import choose, operator, with_rank
 from .. import creation, shapes, windows
 
@@ -83,7 +84,7 @@ def masked_max_pool(x: Value, mask: Value, *, storage_order: int = 0, **attribut
     `storage_order` is for positions, which it does not give.
     """
     window, spatial = windows.pool_windows(x, 0, attributes)[0], x.shape[2:]
-    places = windows.window_places(replace(window, axes=window.axes[2:]), spatial)
+    places = window_places(replace(window, axes=window.axes[2:]), spatial)
     is_inside = reduce(Fn.AND, ((p >= 0) & (p < n) for p, n in zip(places, spatial, strict=True)))
     index, last = dict(enumerate(places, 2)), 1 + len(spatial)
     mask = ops.gather(ops.expand(with_rank(mask, x.rank), x.shape), index)

@@ -1,0 +1,23 @@
+"""The rules for PyTorch's operators. Importing this package fills the table."""
+
+from . import (  # noqa: F401
+    activations,
+    attention,
+    control,
+    creation,
+    elementwise,
+    indexing,
+    linalg,
+    movement,
+    normalization,
+    numbers,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    resizing,
+    signals,
+    sorting,
+    views,
+    windows,
+)

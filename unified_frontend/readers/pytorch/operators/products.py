@@ -1,0 +1,77 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ....errors import UnsupportedError
+from ....ir import Value, ops
+from ....library import einsum as _einsum
+from ....library.grouped import grouped_matmul
+from ....library.recurrent import project
+from ....library.rules import plus
+from ..table import Ints, Scalar, Site, aten, operator
+
+
+@aten("matmul", "mm", "bmm", "mv", "dot", "linalg_matmul", "_int_mm")
+def matmul(a: Value, b: Value, *, site: Site) -> Value:
+    return ops.matmul(site.promoted(a), site.promoted(b))
+
+
+@aten("linear")
+def linear(x: Value, weight: Value, *, bias: Value | None = None, site: Site) -> Value:
+    return project(
+        site.promoted(x), site.promoted(weight), None if bias is None else site.promoted(bias)
+    )
+
+
+def _added(x: Value, product: Value, beta: Scalar, alpha: Scalar, site: Site) -> Value:
+    """With a `beta` of zero, a NaN in `x` does not spread."""
+    product = product * site.promoted(alpha)
+    return product if beta == 0 else product + site.promoted(x) * site.promoted(beta)
+
+
+@aten("addmm", "addmv", "baddbmm")
+def add_matmul(
+    x: Value, a: Value, b: Value, *, beta: Scalar = 1, alpha: Scalar = 1, site: Site
+) -> Value:
+    return _added(x, matmul(a, b, site=site), beta, alpha, site)
+
+
+@aten("addbmm")
+def add_matmuls(
+    x: Value, a: Value, b: Value, *, beta: Scalar = 1, alpha: Scalar = 1, site: Site
+) -> Value:
+    return _added(
+        x, ops.dot(site.promoted(a), site.promoted(b), ([0, 2], [0, 1])), beta, alpha, site
+    )
+
+
+@aten("outer")
+def outer(a: Value, b: Value, *, site: Site) -> Value:
+    return site.promoted(a)[:, None] * site.promoted(b)
+
+
+@aten("einsum")
+def einsum(equation: str, operands: Sequence[Value], *, path: Ints = (), site: Site) -> Value:
+    """`path` is only advice on the order of the products."""
+    return _einsum.einsum(equation, [*map(site.promoted, operands)])
+
+
+@aten("bilinear")
+def bilinear(a: Value, b: Value, weight: Value, *, bias: Value | None = None) -> Value:
+    return plus(_einsum.einsum("...i,oij,...j->...o", [a, weight, b]), bias)
+
+
+@aten("_grouped_mm")
+@operator("transformers.grouped_mm_fallback")
+def grouped_product(
+    rows: Value, matrices: Value, *, offs: Value | None = None, site: Site
+) -> Value:
+    if offs is None:
+        return matmul(rows, matrices, site=site)
+    if (rows.rank, matrices.rank) != (2, 3):
+        raise UnsupportedError(
+            f"groups along the columns or the summed axis, as in {matrices.type}"
+        )
+    return grouped_matmul(site.promoted(rows), site.promoted(matrices), offs)
