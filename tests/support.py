@@ -7,8 +7,8 @@ import tvm
 
 import unified_frontend as uf
 from tests import opencl
-from unified_frontend.backends import Executable
-from unified_frontend.build.driver import unlinked
+from unified_frontend.build.libraries import of_executable
+from unified_frontend.build.targets import Target
 from unified_frontend.ir import MAIN, Graph, Program, Spec, TensorType
 from unified_frontend.ir.builder import evaluate, trace
 from unified_frontend.runtime import RunOptions
@@ -29,7 +29,7 @@ def runner(source, via, **options):
     if via in ("load", "gpu"):
         target = opencl.target() if via == "gpu" else tvm.target.Target("llvm")
         executable = tvm.compile(uf.lower(graph, target=target), target)
-        return uf.Model(unlinked(graph, Executable(executable), target), RunOptions(threads=1))
+        return uf.Model(of_executable(graph, executable, Target.of(target)), RunOptions(threads=1))
     states = [state.initial for state in graph.states]
     return lambda *inputs: tuple(evaluate(graph.main.body, *inputs, *states)[: len(graph.outputs)])
 

@@ -98,7 +98,7 @@ def lower(
         graph = graph.with_split_names()
         graph.check_ranks()
         module = backend.lower(
-            graph.map(passes.weights_as_parameters) if keep_params_in_input else graph
+            graph, [passes.weights_as_parameters] if keep_params_in_input else []
         )
         graph.check_files()
         return module
@@ -140,12 +140,8 @@ def compile(
     from .build.driver import Build
     from .runtime import RunOptions
 
-    store = Store.of_user() if cache else None
-    build = Build(
-        target,
-        RunOptions(threads, seed, outputs_on_device),
-        store if store and store.limit else None,
-    )
+    store = Store.of_user().if_used() if cache else None
+    build = Build(target, RunOptions(threads, seed, outputs_on_device), store)
     with progress.working("Compiling", after=1):
         if isinstance(source, Program):
             return build.from_program(_promised(source, options.get("finite_math")))
@@ -174,11 +170,12 @@ def export(
     """
     _check_arguments(source, options, threads=threads)
     from . import exporting
+    from .build.cache import Store
 
     with progress.working("Exporting", after=1):
         program = source if isinstance(source, Program) else read(source, **options)
         program = _promised(program, options.get("finite_math"))
-        exporting.export(program, Path(folder), name, target, threads)
+        exporting.export(program, Path(folder), name, target, threads, Store.of_user().if_used())
 
 
 def _promised(program: Program, finite_math: bool | None) -> Program:
@@ -262,7 +259,7 @@ def _constant(value: Any) -> Array:
     if hasattr(value, "__array__"):
         with contextlib.suppress(TypeError):  # PyTorch gives NumPy no bfloat16 or float8
             return frozen(value)
-    from .interop.tensors import foreign_array
+    from .interop.dlpack import foreign_array
 
     return foreign_array(value).copy()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 
 class FrontendError(Exception):
@@ -28,12 +29,45 @@ class RankError(UnsupportedError):
 
 
 class AssumptionError(InputError):
-    """The sizes of a call break what a build assumed. Another build may serve them."""
+    """A call breaks what a build assumed. Another build may serve it."""
 
-    ADVICE = "give the sizes with shapes="
-    CHANGES_RANK = "which changes a rank"
-    ENDINGS = (ADVICE, CHANGES_RANK)
-    """How the message of such a check ends, which is all that compiled code passes on."""
+    def __init__(self, message: str, assumption: str = "") -> None:
+        super().__init__(message)
+        self.assumption = assumption
+
+
+class CapacityError(InputError):
+    """A KV cache is full. Its session enlarges it, and calls again."""
+
+    def __init__(self, message: str, capacity: str) -> None:
+        super().__init__(message)
+        self.capacity = capacity
+
+
+@dataclass(frozen=True, repr=False)
+class Failure:
+    """What a failed check means. Compiled code reports only its number."""
+
+    message: str
+    """This is for people alone."""
+    assumption: str | None = None
+    """If the model allows the call and only this build does not, the name of what it assumed."""
+    capacity: str | None = None
+    """If a KV cache is full, the name of the size to enlarge."""
+
+    def error(self) -> InputError:
+        if self.capacity is not None:
+            return CapacityError(self.message, self.capacity)
+        if self.assumption is not None:
+            return AssumptionError(self.message, self.assumption)
+        return InputError(self.message)
+
+    def __repr__(self) -> str:
+        return repr(self.message)
+
+
+CHECK_KIND = "FailedCheck"
+"""On TVM's VM, a `Model`'s code raises an error of this kind, followed by the failure's number."""
 
 
 class InternalError(Exception):
@@ -58,11 +92,6 @@ def ensure(condition: object, message: str) -> None:
     """Refuse an invalid model."""
     if not condition:
         raise ModelError(message)
-
-
-def no_room(capacity: int) -> str:
-    """The whole message with which compiled code asks for more of a `Program`'s nth capacity."""
-    return f"the state needs more of capacity {capacity}"
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:

@@ -1,5 +1,6 @@
 """Each library is built with a C compiler alone, run, and compared with an independent answer."""
 
+import re
 import shutil
 
 import jax
@@ -10,6 +11,7 @@ import onnxruntime
 import pytest
 
 import unified_frontend as uf
+from tests.backends.cpu.selection import assembly
 from tests.exporting.programs import example, program
 from tests.models import NETWORKS, X, accumulator, onnx_network, onnx_text
 from tests.support import assert_same
@@ -56,7 +58,7 @@ def test_two_models_in_one_program_from_two_threads_without_allocating(tmp_path)
     #include <pthread.h>
     #include "first.h"
     #include "second.h"
-    int posix_memalign(void **memory, size_t alignment, size_t size) { abort(); }
+    void *__wrap_malloc(size_t size) { abort(); }
     float x[FIRST_IN_X_COUNT], y[4][FIRST_OUT_Y_COUNT];
     char room[2][FIRST_WORKSPACE_BYTES + SECOND_WORKSPACE_BYTES + 1];
     void *work(void *number) {
@@ -71,7 +73,7 @@ def test_two_models_in_one_program_from_two_threads_without_allocating(tmp_path)
       pthread_create(&other, 0, work, (void *)1), work(0), pthread_join(other, 0);
       fwrite(y, 1, sizeof y, fopen("y", "wb"));
     }"""
-    program(tmp_path, text, "first.a", "second.a")
+    program(tmp_path, text, "first.a", "second.a", "-Wl,--wrap=malloc")
     results = np.fromfile(tmp_path / "y", "float32").reshape(4, *expected.shape)
     assert_same(results, [expected] * 4, atol=1e-4)
 
@@ -211,20 +213,81 @@ def test_scales_are_in_the_header_and_names_stay_text(tmp_path):
     assert program(tmp_path, text) == ["5"]
 
 
+DECIDED_BY_DATA = {
+    "bounded": "(float[n] x) => (int64[1, k] y) { y = NonZero(x) }",
+    "unbounded": """(float[3] x) => (float[k] y) <float zero = {0}, float one = {1}> {
+        end = ReduceSum<keepdims=0>(x)  y = Range(zero, end, one) }""",
+    "in a loop": """(float[3] x) => (float[k] y) <int64 n = {4}> { y = Loop (n, "", x)
+        <body = b (int64 i, bool c, float[?] a) => (bool d, float[?] z) {
+            d = Identity(c) z = Concat<axis=0>(a, a) }> }""",
+}
+
+
+@pytest.mark.parametrize("name", DECIDED_BY_DATA)
+def test_an_output_whose_size_data_decides(name, tmp_path):
+    model, x = onnx_text(f"g {DECIDED_BY_DATA[name]}"), np.float32([4, 0, 3])
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    uf.export(model, tmp_path)
+    assert ("model_out_y_room(" in (tmp_path / "model.h").read_text()) == (name == "bounded")
+    assert_same(example(tmp_path, [x], expected), expected)
+
+
+def test_a_sequence_is_its_data_and_a_table_of_shapes(tmp_path):
+    model = onnx_text("g (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x, x) }")
+    uf.export(model, tmp_path)
+    expected = [np.float32([1, 2, 1, 2]), np.int64([[2], [2]])]
+    assert_same(example(tmp_path, [np.float32([1, 2])], expected), expected)
+
+
+@pytest.mark.parametrize("order", ["past, x", "x, past"])
+def test_a_kv_cache_has_the_capacity_that_the_caller_chooses(order, tmp_path):
+    source = onnx_text(f"""g (float[batch, n] x, float[batch, p] past)
+        => (float[batch] y, float[batch, t] present) <int64[1] axis = {{1}}> {{
+        present = Concat<axis=1>({order})  y = ReduceSum<keepdims=0>(present, axis) }}""")
+    uf.export(source, tmp_path, carry={"past": "present"})
+    text = """
+    #include <string.h>
+    #include "model.h"
+    int main(void) {
+      size_t bytes = model_state_bytes(2, 16);
+      model_state *state = malloc(bytes), *fork = malloc(bytes);
+      void *room = malloc(model_workspace_bytes(2, 6, 16));
+      float x[12] = {1, 0, 0, 0, 0, 0, 10}, y[2];
+      model_reset(state, 2, 16);
+      for (int i = 0; i < 3; ++i) printf("%d ", model_run(room, state, 2, 6, x, y));
+      printf("%d ", model_run(room, state, 1, 1, x, y) == MODEL_BAD_INPUT);
+      memcpy(fork, state, bytes);
+      model_run(room, fork, 2, 1, x, y);
+      printf("%g %g %d", y[0], y[1], MODEL_NO_ROOM);
+    }"""
+    assert program(tmp_path, text) == ["0", "0", "3", "1", "3", "20", "3"]
+    x = np.float32([[1, 2], [3, 4]])
+    assert_same(example(tmp_path, [x], [x.sum(1)], "2"), [x.sum(1)])
+
+
+def test_a_program_ends_while_a_thread_keeps_calling(tmp_path):
+    uf.export(convolutions()[0], tmp_path, threads=2)
+    text = """
+    #include <pthread.h>
+    #include <unistd.h>
+    #include "model.h"
+    float x[MODEL_IN_X_COUNT], y[MODEL_OUT_Y_COUNT];
+    char room[MODEL_WORKSPACE_BYTES];
+    void *work(void *unused) { for (;;) model_run(room, x, y); }
+    int main(void) {
+      pthread_t other;
+      alarm(60), pthread_create(&other, 0, work, 0), usleep(50000), puts("done");
+    }"""
+    assert program(tmp_path, text) == ["done"]
+
+
+def test_android_code_leaves_the_reserved_register_alone():
+    assert not re.search(r"\b[wx]18\b", assembly(uf.read(convolutions()[0]), "android-arm64"))
+
+
 @pytest.mark.parametrize(
     ("signature", "options", "message"),
     [
-        (
-            "(float[4] x) => (int64[1, n] y) { [found] y = NonZero(x) }",
-            {},
-            "'found': a size depends on the data",
-        ),
-        ("(float[4] x) => (seq(float[4]) y) { y = SequenceConstruct(x) }", {}, "plain tensors"),
-        (
-            "(float[n] x) => (float[m] y) { y = Concat<axis=0>(x, x) }",
-            {"carry": {"x": "y"}},
-            "open size",
-        ),
         ("(float[4] x) => (float[4] y) { y = Abs(x) }", {"name": "../a"}, "C identifier"),
         ("(float[4] x) => (float[4] y) { y = Abs(x) }", {"target": "cuda"}, "for a CPU"),
     ],

@@ -15,8 +15,8 @@ import unified_frontend as uf
 from tests.differential.as_onnx import runtime
 from tests.seeding import RNG
 from tests.support import assert_same, check, graph_of
+from unified_frontend.interop.llvm import this_machine
 from unified_frontend.ir import Fn, Window, dims, ops
-from unified_frontend.runtime.platforms import this_machine
 from unified_frontend.testing import TFLiteBuilder
 
 HOST = this_machine()

@@ -17,27 +17,29 @@ from unified_frontend.ir import (
 from unified_frontend.ir.evaluator import compute
 
 
-def staged(function, *inputs):
-    return plan.plan_stages(graph_of(function, *inputs).main)
+def planned(function, *inputs):
+    return plan.plan_memory(graph_of(function, *inputs).main)
 
 
-def kinds(block):
-    return [type(step) for step in block.steps]
+def kinds(steps):
+    return [type(step) for step in steps]
 
 
 class Interpreter:
-    """Runs a stage of fixed sizes. Two live tensors in one place would give a wrong result."""
+    """Runs a plan of fixed sizes. Two live tensors in one place would give a wrong result."""
 
-    def __init__(self, stage, inputs):
-        self.stage = stage
-        self.buffers = {arena: bytearray(size) for arena, size in stage.arenas.items()}
-        self.buffers |= {x: bytearray(x.type.nbytes) for x in (*stage.inputs, *stage.outputs)}
-        for value, array in inputs.items():
+    def __init__(self, memory_plan, inputs):
+        self.plan = memory_plan
+        self.buffers = {arena: bytearray(size) for arena, size in self.plan.arenas.items()}
+        self.buffers |= {
+            x: bytearray(x.type.nbytes) for x in (*self.plan.inputs, *self.plan.outputs)
+        }
+        for value, array in zip(self.plan.inputs, inputs, strict=True):
             self.tensor(value)[...] = array
-        self.run(stage.steps)
+        self.run(self.plan.steps)
 
     def tensor(self, value):
-        place = self.stage.places[value]
+        place = self.plan.places[value]
         if place.buffer not in self.buffers:
             return place.buffer.node.op.load().reshape(value.shape)
         return np.ndarray(value.shape, value.dtype, self.buffers[place.buffer], place.offset)
@@ -57,6 +59,8 @@ class Interpreter:
                     self.run(condition.steps)
                     while self.tensor(condition.results[0]):
                         self.run([*body.steps, *condition.steps])
+                case plan.CheckRoom() | plan.SetSizes([]):
+                    pass
                 case _:
                     raise NotImplementedError(step)
 
@@ -84,37 +88,58 @@ def branching(x):
 
 
 @pytest.mark.parametrize("function", [chain, skip_connection, swapping_loop, branching])
-def test_a_stage_computes_its_graph_within_its_arenas(function):
-    x = floats(64)
-    block = staged(function, x)
-    (stage,) = (step for step in block.steps if isinstance(step, plan.Stage))
-    memory = Interpreter(stage, {block.params[0]: x})
+def test_a_plan_computes_its_graph_within_its_arenas(function):
+    memory_plan = planned(function, x := floats(64))
+    memory = Interpreter(memory_plan, [x])
     expected = runner(graph_of(function, x), "evaluate")(x)
-    assert_same([memory.tensor(y) for y in stage.outputs][-len(expected) :], expected)
+    assert_same([*map(memory.tensor, memory_plan.outputs)], expected)
 
 
 def test_a_chain_takes_turns_in_two_places():
-    (stage,) = staged(chain, floats(64)).steps
-    assert sum(stage.arenas.values()) == 2 * 64 * 4
+    assert sum(planned(chain, floats(64)).arenas.values()) == 2 * 64 * 4
 
 
-def test_an_arena_grows_with_an_open_size():
+def test_an_arena_grows_with_a_dynamic_size():
     n = dims.symbol("n")
-    (stage,) = staged(chain, ("float32", (n, 16))).steps
-    assert list(stage.arenas.values()) == [2 * n * 16 * 4]
+    assert list(planned(chain, ("float32", (n, 16))).arenas.values()) == [2 * n * 16 * 4]
 
 
-def test_a_size_from_data_parts_two_stages():
-    def counted(x, count):
-        return ops.full(ops.as_dims(count * 2), 1.0, x.dtype) + ops.reduce(chain(x), Fn.ADD)
+def test_a_size_from_data_puts_tensors_on_the_heap_until_their_last_reader():
+    def counted(count):
+        return chain(ops.cast(ops.iota(*ops.as_dims(count * 2)), "float32"))
 
-    block = staged(counted, floats(4), np.array([3]))
-    assert kinds(block).count(plan.Stage) == 2 and plan.ReadSizes in kinds(block)
+    memory_plan = planned(counted, np.array([3]))
+    steps = kinds(memory_plan.steps)
+    assert (steps.count(plan.Allocate), steps.count(plan.Release)) == (12, 11)
+    assert memory_plan.results == memory_plan.outputs
+
+
+def test_a_size_that_only_names_a_formula_stays_in_the_arenas():
+    def shorter(x):
+        return chain(ops.full([ops.as_size(x.shape[0] - 2)], 1.0, x.dtype))
+
+    memory_plan = planned(shorter, ("float32", (dims.symbol("n"),)))
+    assert len(memory_plan.formulas) == 1 and not memory_plan.results
+    assert {*kinds(memory_plan.steps)} == {plan.CheckRoom, plan.Call}
+
+
+def test_a_loop_swaps_values_that_change_their_sizes():
+    def step(i, a, b):
+        return i + 1, b, ops.concat([a, b], 0)
+
+    def fibonacci(x):
+        _, a, b = ops.while_loop(lambda i, *_: i < 5, step, [ops.constant(0), x, -x])
+        return a, b, ops.branch(x[0] > 0, lambda: [a], lambda: [ops.concat([b, x], 0)])[0]
+
+    program = graph_of(fibonacci, floats(2))
+    for x in np.float32([[1, 2], [-3, 4]]):
+        check(program, [x], runner(program, "evaluate")(x))
 
 
 def test_only_results_that_would_share_memory_are_copied():
-    block = staged(lambda x: (x, -x, ops.reshape(Fn.EXP(x), (1, 4))), floats(4))
-    assert [step.source for step in block.steps if isinstance(step, plan.Copy)] == [*block.params]
+    memory_plan = planned(lambda x: (x, -x, ops.reshape(Fn.EXP(x), (1, 4))), floats(4))
+    copied = [step.source for step in memory_plan.steps if isinstance(step, plan.Copy)]
+    assert copied == [*memory_plan.inputs]
 
 
 def test_conditions_on_the_inputs_sizes_are_checked_first():
@@ -124,7 +149,7 @@ def test_conditions_on_the_inputs_sizes_are_checked_first():
         return y
 
     block = plan.plan_calls(graph_of(late, ("float32", (dims.symbol("n"),))).main)
-    assert kinds(block) == [plan.Check] + [plan.Call] * 10
+    assert kinds(block.steps) == [plan.Check] + [plan.Call] * 10
 
 
 @pytest.mark.parametrize(("reads_old", "updated"), [(False, [1]), (True, [])])

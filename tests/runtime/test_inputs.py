@@ -10,7 +10,7 @@ import tvm_ffi
 import unified_frontend as uf
 from tests.models import X, onnx_network, onnx_text
 from tests.support import assert_same
-from unified_frontend.interop.tensors import _AsUnsigned
+from unified_frontend.interop.dlpack import _AsUnsigned
 
 
 class Strided(_AsUnsigned):

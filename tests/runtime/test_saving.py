@@ -4,6 +4,7 @@ import shutil
 import struct
 import subprocess
 import sys
+import tempfile
 import zlib
 from pathlib import Path
 
@@ -17,9 +18,9 @@ import unified_frontend as uf
 from tests.models import X, Y, accumulator, onnx_network, onnx_text
 from tests.passes.rewriting import floats
 from tests.support import assert_same
-from unified_frontend.runtime import Library, Platform, host, platforms
-
-pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="linking needs a C compiler")
+from unified_frontend.build.targets import Target
+from unified_frontend.interop import llvm
+from unified_frontend.runtime import Library, host
 
 FOOTER = struct.Struct("<QII8s")
 IS_X86 = "x86_64" in tvm.target.codegen.llvm_get_system_triple()
@@ -55,7 +56,7 @@ def with_record(data, **changes):
 
 
 def with_target(data, **target):
-    return with_record(data, platform=vars(Platform.of({"kind": "llvm", **target})))
+    return with_record(data, platform=vars(Target.of({"kind": "llvm", **target}).platform))
 
 
 def test_the_format_is_as_documented(tmp_path):
@@ -71,28 +72,30 @@ def test_the_format_is_as_documented(tmp_path):
     assert record["platform"].keys() == {"target", "system", "features", "device_type"}
     assert record.pop("platform")["target"].keys() >= {"kind", "mtriple", "mcpu"}
     (block,), length = record.pop("weights"), record.pop("library")
-    assert block == {"dtype": "uint8", "shape": [1217], "offset": -(-length // 64) * 64}
+    assert block == {"dtype": "uint8", "shape": [1216], "offset": -(-length // 64) * 64}
     assert body[block["offset"] :].startswith(weight.tobytes())
     tensor = {"dtype": "float32", "shape": ["n", 300], "is_sequence": False, "is_optional": False}
     tensor |= {"scale": None, "zero_point": None, "scale_axis": None}
-    ends = {"inputs": [{"name": "x", **tensor}], "outputs": [{"name": "y", **tensor}]}
-    entries = [{"name": "main", "function": "main", "is_seeded": False, "trees": None, **ends}]
-    states = {"state_count": 0, "carried": [], "state_sizes": [], "capacities": []}
-    flags = {"needs_alignment": False, "is_threaded": False, "takes_weights": True}
-    interface = {"entries": entries, "variant_count": 0, **flags, **states}
+    entry = {"name": "main", "function": "uf_entry0", "is_seeded": False, "trees": None}
+    entry |= {"inputs": [{"name": "x", **tensor}], "outputs": [{"name": "y", **tensor}]}
+    entry["native_outputs"] = [{"dtype": "float32", "shape": [None, 300], "is_result": False}]
+    lists = "specs initial_offsets shared_sizes capacities growing_sizes irregular_sizes"
+    state = {"count": 0} | {name: [] for name in lists.split()}
+    for_vm = {"takes_weights": False, "needs_alignment": True, "has_parallel_loops": False}
+    interface = {"entries": [entry], "state": state, "failures": [], "is_native": True}
     assert record == {
-        "tvm": "0.27",
-        "interface": interface,
+        "tvm": None,
+        "interface": interface | for_vm | {"variant_count": 0},
         "state": [],
         "blake3": record["blake3"],
     }
 
 
-def test_it_opens_in_a_new_process_without_a_formats_library(saved):
+def test_it_opens_in_a_new_process_without_tvm_or_a_formats_library(saved):
     code = """if True:
         import sys, unified_frontend as uf
         print(uf.Model.open(sys.argv[1])(x=[[0.0] * 4])[0].shape)
-        print({*sys.modules} & {"tvm", "onnx", "jaxlib", "tflite", "flatbuffers"})"""
+        print({*sys.modules} & {"tvm", "tvm_ffi", "onnx", "jaxlib", "tflite", "flatbuffers"})"""
     assert subprocess.check_output([sys.executable, "-c", code, saved]) == b"(1, 4)\nset()\n"
 
 
@@ -157,7 +160,7 @@ def test_seeds_sequences_and_short_types(tmp_path):
 )
 def test_a_file_that_does_not_fit_is_never_loaded(saved, tmp_path, monkeypatch, change, message):
     (tmp_path / "m.so").write_bytes(change(saved.read_bytes()))
-    monkeypatch.setattr(Library, "load", lambda _: pytest.fail("its code was loaded"))
+    monkeypatch.setattr(Library, "load", lambda *_: pytest.fail("its code was loaded"))
     with pytest.raises(uf.FrontendError, match=rf"(?s)m\.so: .*{message}"):
         uf.Model.open(tmp_path / "m.so")
 
@@ -184,14 +187,27 @@ def test_paths_that_lead_to_no_file(model, tmp_path):
 
 @pytest.mark.skipif(not IS_X86, reason="the features are those of x86")
 def test_features_that_a_virtual_machine_hides_are_not_used(saved, tmp_path, monkeypatch):
-    reported = platforms._reported()
+    reported = llvm._reported()
     hidden = {name: False for name in reported if name.startswith(("sse4", "avx", "f", "amx"))}
-    monkeypatch.setattr(platforms, "_reported", lambda: reported | hidden)
+    monkeypatch.setattr(llvm, "_reported", lambda: reported | hidden)
     monkeypatch.setattr(host, "processor", lambda: {"flags": "sse sse2"})
     with pytest.raises(uf.FrontendError, match=r"this machine lacks: .*sse4\.1"):
         uf.Model.open(saved)
     uf.compile(onnx_network()).save(tmp_path / "m.so")
     assert_same(uf.Model.open(tmp_path / "m.so")(X), [Y])
+
+
+@pytest.mark.skipif(not IS_X86, reason="the features are those of x86")
+def test_a_cpu_that_llvm_cannot_name_keeps_its_features(monkeypatch):
+    named = Target.of(None)
+    monkeypatch.setattr(llvm.codegen, "llvm_get_system_cpu", lambda: "generic")
+    assert (Target.of(None).cpu, Target.of(None).features) == ("x86-64", named.features)
+    assert_same(uf.compile(onnx_network())(X), [Y])
+
+
+def test_it_opens_without_a_temporary_folder(saved, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", os.devnull)
+    assert_same(uf.Model.open(saved)(X), [Y])
 
 
 def test_a_failed_save_leaves_the_old_file(model, tmp_path, monkeypatch):
@@ -200,10 +216,9 @@ def test_a_failed_save_leaves_the_old_file(model, tmp_path, monkeypatch):
     with pytest.raises(uf.FrontendError, match="No such file"):
         uf.Model.open(tmp_path / "m.so")
     (tmp_path / "m.so").write_text("old")
-    for compiler, message in {"false": "cannot link", "no-such-cc": "needs a C compiler"}.items():
-        monkeypatch.setenv("CC", compiler)
-        with pytest.raises(uf.FrontendError, match=message):
-            uf.compile(onnx_network()).save(tmp_path / "m.so")
+    monkeypatch.setattr(os, "fsync", lambda _: os.close(-1))
+    with pytest.raises(uf.FrontendError, match="Bad file descriptor"):
+        model.save(tmp_path / "m.so")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
@@ -219,8 +234,6 @@ def test_cross_compiling(tmp_path):
     model = uf.compile(convolution(), target=ARM)
     with pytest.raises(uf.FrontendError, match="cannot run here: it was built for aarch64"):
         model(X, X)
-    if not shutil.which("aarch64-linux-gnu-gcc"):
-        pytest.skip("linking needs aarch64-linux-gnu-gcc")
     model.save(tmp_path / "arm.so")
     assert (tmp_path / "arm.so").read_bytes()[18] == 183  # ELF's number for the architecture
 
@@ -234,13 +247,57 @@ def test_building_for_cuda(tmp_path):
             uf.Model.open(tmp_path / "cuda.so")
 
 
-@pytest.mark.skipif(not IS_X86 or sys.platform != "linux", reason="it holds x86-64 code for Linux")
+of_earlier_versions = pytest.mark.skipif(
+    not IS_X86 or sys.platform != "linux", reason="the files hold x86-64 code for Linux"
+)
+
+
+def reopened(name, folder):
+    uf.Model.open(Path(__file__).with_name(f"{name}.model")).save(folder / "m.so")
+    return uf.Model.open(folder / "m.so")
+
+
+@of_earlier_versions
 @pytest.mark.parametrize("version", [1, 4])
 def test_a_file_of_an_earlier_version_opens_with_its_state(version, tmp_path):
     """Each is `accumulator()`, built for `x86-64`, called on `[1, 2]`, and saved."""
-    uf.Model.open(Path(__file__).with_name(f"version_{version}.model")).save(tmp_path / "m.so")
-    model = uf.Model.open(tmp_path / "m.so")
+    model = reopened(f"version_{version}", tmp_path)
+    assert [x.tolist() for x in model.get_state().values()] == [[1, 2]]
     assert [spec.name for spec in (*model.inputs, *model.outputs)] == ["x", "total"]
     assert_same(model(np.float32([10, 20])), [np.float32([11, 22])])
     model.reset()
     assert_same(model(np.float32([10, 20])), [np.float32([10, 20])])
+
+
+@of_earlier_versions
+def test_version_4_with_pytrees_and_state(tmp_path):
+    """It adds each row of `batch["x"]` to a total, and has been called on `[[1, 2], [10, 20]]`."""
+    result = reopened("version_4_pytrees", tmp_path)({"x": np.float32([[4], [40]])})
+    assert result.keys() == {"seen"}
+    assert_same(result["seen"], [np.float32([14, 140]), np.int32(1)])
+
+
+@of_earlier_versions
+def test_version_4_with_a_kv_cache(tmp_path):
+    """It appends to each row of a cache and sums it. It holds `[[1, 2], [10, 20]]`."""
+    model = reopened("version_4_cache", tmp_path)
+    other = model.fork()
+    assert model(np.ones((2, 200), "float32"))[0].tolist() == [203, 230]
+    other.truncate(1)
+    other.select([1])
+    assert other(np.float32([[5]]))[0].tolist() == [15]
+
+
+@of_earlier_versions
+def test_version_1_runs_its_threads_after_a_fork():
+    code = """if True:
+        import os, signal, sys, numpy as np, unified_frontend as uf
+        def double():
+            return uf.Model.open(sys.argv[1], threads=2)(np.ones((512, 512), "float32"))[0].min()
+        assert double() == 2
+        if not (child := os.fork()):
+            signal.alarm(60)
+            os._exit(int(double()))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))"""
+    path = Path(__file__).with_name("version_1_threads.model")
+    assert subprocess.check_output([sys.executable, "-c", code, path]) == b"2\n"

@@ -10,7 +10,6 @@ import unified_frontend as uf
 from tests.models import onnx_text
 from tests.readers.onnx.models import by_runtime, floats, ints, model_of
 from tests.support import BUILDS, assert_same, runner
-from unified_frontend.interop.tensors import to_array
 from unified_frontend.testing import TFLiteBuilder
 
 CARRY = {"past_*": "present_*"}
@@ -55,7 +54,7 @@ def steps(model, lengths, batch=1):
 
 
 def addresses(model):
-    return [to_array(tensor).ctypes.data for tensor in model._state.tensors[:2]]
+    return [model._session._tensors.array(position).ctypes.data for position in range(2)]
 
 
 @pytest.mark.parametrize("via", BUILDS)

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 _ANSWER_IS_NO = 1
+_LIBRARY_SUFFIXES = (".so", ".dylib", ".dll")
 
 
 def _print_version(is_asked: bool) -> None:
@@ -212,6 +213,10 @@ def run(
     target: Target = None,
     threads: Threads = None,
     cache: Cache = True,
+    trust: Annotated[
+        bool,
+        typer.Option("--trust", help="Run a compiled file's native code, whatever its suffix."),
+    ] = False,
     json: Json = False,
     shapes: Shapes = None,
     entry: Entry = None,
@@ -233,8 +238,15 @@ def run(
             call: Model | EntryPoint = api.compile(
                 model, target=target, threads=threads, seed=seed, cache=cache, **options
             )
+        elif not trust and model.suffix.lower() not in _LIBRARY_SUFFIXES:
+            raise FrontendError(
+                f"{model}: it is native code, which can do anything, but its name does not say so"
+                "\nIf you trust it, give it the suffix .so, or pass --trust"
+            )
         elif target or any(value for key, value in options.items() if key != "entry"):
-            raise FrontendError(f"{model}: it is compiled, so options for reading come too late")
+            raise FrontendError(
+                f"{model}: it is compiled, so it takes no --target and no options for reading"
+            )
         else:
             call = _entry_point(Model.open(model, threads=threads, seed=seed), entry)
         given, usual = arrays.read(inputs, call.inputs), sizes.usual(call.inputs)
@@ -305,12 +317,12 @@ def bench(
         from ..verification import timing
 
         trial = _trial(model, options, inputs, seed, target)
-        race = timing.race(trial, threads, seconds)
+        race, compiled = timing.race(trial, threads, seconds)
     record = _fed(trial, None if inputs else seed) | dataclasses.asdict(race)
     record["profile"] = None
     if profile:
-        with working("Compiling again, and timing each node"):
-            nodes = timing.profile(trial, threads, seconds)
+        with working("Timing each node"):
+            nodes = timing.profile(compiled, [*trial.inputs.values()], seconds)
         record["profile"] = list(map(dataclasses.asdict, nodes))
     _report(model, record, json, reports.show_bench)
 
@@ -326,12 +338,14 @@ def cache(
     store = Store.of_user()
     if clear:
         store.shrink(0)
-    sizes = [status.st_size for _, status in store.entries()]
+    entries = store.entries()
+    sizes = [status.st_size for _, status in entries]
+    builds = sum(path.suffix == ".model" for path, _ in entries)
     if json:
         display.as_json(
             {
                 "folder": str(store.folder),
-                "builds": len(sizes),
+                "builds": builds,
                 "bytes": sum(sizes),
                 "limit": store.limit,
             }
@@ -339,7 +353,7 @@ def cache(
     else:
         display.say(printable(str(store.folder)), "bold")
         used, limit = display.size(sum(sizes)), display.size(store.limit)
-        display.say(f"{len(sizes)} builds take {used}, of at most {limit}.")
+        display.say(f"{builds} builds and their kernels take {used}, of at most {limit}.")
 
 
 def _entry_point(model: Model, name: str | None) -> EntryPoint:

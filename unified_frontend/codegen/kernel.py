@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -10,12 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, cast
 
 import tvm
-import tvm_ffi
 from tvm import tirx
 
 from ..ir import Dim, DType, Op, Symbolic, TensorType, Value, ops
-from ..plan import Packed, WeightBlock
-from ..system.memory import ALIGNMENT
+from ..plan import Packed
 from .expressions import (
     Expr,
     Index,
@@ -43,25 +40,14 @@ OPAQUE = 8
 HANDWRITTEN = "unified_frontend.handwritten"
 """Marks a PrimFunc that needs none of TVM's scheduling passes."""
 
-ROUTINE = "unified_frontend.routine"
-"""Marks a PrimFunc that only other PrimFuncs call."""
+ON_STACK = "disable_lower_builtin"
+"""Marks a scratch buffer that stays on the stack."""
 
-_ON_STACK = "disable_lower_builtin"
 _STACK_ELEMENTS = 4096
-_LEAST_ON_HEAP = 1024  # bytes, below which TVM takes the stack anyway
-_DATA_FIELD = 1  # of a DLTensor, for `tvm_struct_get`
 
-Argument: TypeAlias = Value | Packed | WeightBlock
+Argument: TypeAlias = Value | Packed
 Block: TypeAlias = AbstractContextManager[None]
 """The statements that are emitted inside its `with`."""
-
-
-@dataclass(frozen=True)
-class Routine:
-    """A kernel as a plain function of pointers to its operands and outputs, and of these sizes."""
-
-    function: tirx.PrimFunc
-    sizes: Sequence[Symbolic]
 
 
 @dataclass(frozen=True)
@@ -74,8 +60,6 @@ class Launch:
     sizes: Sequence[Dim] = ()
     in_place: bool = False
     """The outputs are the first operands themselves, and no further parameters."""
-    routine: Routine | None = None
-    """A tensor expression has one only if it was asked for."""
 
     def unfoldable(self) -> Launch:
         """With a size that it ignores, so that TVM's `FoldConstant` never runs it on the host."""
@@ -101,7 +85,6 @@ class Scope:
 
     def __init__(self) -> None:
         self._variables: dict[Symbolic, Expr] = {}
-        self._found: dict[Symbolic, Expr] = {}
         self.passed: dict[Symbolic, Expr] = {}
         """The symbols and abbreviations that no buffer's shape gives, so that the call has to."""
 
@@ -110,10 +93,6 @@ class Scope:
             if isinstance(dim, Symbolic) and dim not in self._variables:
                 self._variables[dim] = tirx.Var("n", "int64")
         return self.shape(shape)
-
-    def bind(self, symbol: Symbolic, value: Expr) -> None:
-        """Give a symbol that the kernel itself finds out its value."""
-        self._found[symbol] = value
 
     def size(self, dim: Dim) -> Int:
         if not isinstance(dim, Symbolic):
@@ -126,26 +105,13 @@ class Scope:
         return [self.size(dim) for dim in shape]
 
     def _symbol(self, symbol: Symbolic) -> Expr:
-        if symbol in (known := self._variables | self._found):
-            return known[symbol]
+        if symbol in self._variables:
+            return self._variables[symbol]
         return self.passed.setdefault(symbol, tirx.Var("n", "int64"))
 
     def let(self, value: P) -> P:
         """`value`, computed once however often it is used, where this scope can arrange that."""
         return value
-
-    def routine(self, buffers: Sequence[Any], body: Any) -> Routine:
-        sizes = self._variables | self.passed
-        pointers = [tirx.Var("data", tirx.buffer_data(buffer).ty) for buffer in buffers]
-        # This keeps LLVM from inlining it: its `noalias` would then hold for its neighbours too,
-        # with which it shares an arena.
-        placed = tirx.AttrStmt(
-            0, "compute_scope", tvm.ir.StringImm("kernel"), _declared(buffers, pointers, body)
-        )
-        function = tirx.PrimFunc(
-            [*pointers, *sizes.values()], _on_cpu(placed), tvm.ir.PrimType("int32")
-        )
-        return Routine(function.with_attr({"tirx.noalias": True, ROUTINE: True}), tuple(sizes))
 
 
 def held_as(dtype: DType | str) -> str:
@@ -220,25 +186,16 @@ class Kernel(Scope):
         self._operands: list[Argument] = []
         self._inputs: list[tuple[TensorType, Memory]] = []
         self._outputs: list[tuple[TensorType, Memory]] = []
-        self._handles: tuple[list[Expr], list[Expr]] = [], []
+        self._tokens: list[Expr] = []
         self.outputs = [self._parameter(type, self._outputs) for type in outputs]
 
     def input(self, operand: Argument) -> Memory:
         self._operands.append(operand)
         return self._parameter(operand.type, self._inputs)
 
-    def pointer(self) -> Memory:
-        """A parameter of bytes, for a kernel that is only ever called as a routine."""
-        return self._parameter(TensorType("int8", [2**48]), self._inputs)
-
-    def address(self, operand: Argument | None) -> Expr:
-        """The data of an operand, or else of an output, in a kernel that has only such parameters.
-
-        TVM would check its type and shape again, in some 200 lines of LLVM's for each tensor.
-        """
-        self._operands += [] if operand is None else [operand]
-        self._handles[operand is None].append(handle := tirx.Var("tensor", "handle"))
-        return cast(Expr, tirx.tvm_struct_get(handle, 0, _DATA_FIELD, "handle"))
+    def add_token(self) -> None:
+        """Take one more output, which may be on any device, since the kernel never looks at it."""
+        self._tokens.append(tirx.Var("token", "handle"))
 
     def _parameter(self, type: TensorType, params: list[tuple[TensorType, Memory]]) -> Memory:
         params.append((type, self._memory(type.dtype, self.declare(type.shape))))
@@ -252,10 +209,10 @@ class Kernel(Scope):
         return Memory(self, flat, shape, name.startswith("bool"))
 
     def scratch(self, dtype: DType | str, *shape: Int) -> Memory:
-        """Memory for the enclosing block: on the stack if it is small, else from TVM's pool."""
+        """Memory for the enclosing block: on the stack if it is small, else from a pool."""
         count, memory = product(shape), self._memory(dtype, shape)
         on_stack = isinstance(count, int) and 1 < count <= _STACK_ELEMENTS
-        annotations = {_ON_STACK: int64(1)} if on_stack else {}
+        annotations = {ON_STACK: int64(1)} if on_stack else {}
         self.emit(tirx.AllocBuffer(memory.flat, annotations=annotations))
         return memory
 
@@ -315,9 +272,10 @@ class Kernel(Scope):
     def repeat_while(self, condition: Expr) -> Block:
         return self._nested(lambda body: tirx.While(condition, body))
 
-    def require(self, condition: ops.Require) -> None:
+    def require(self, condition: ops.Require, kind: str = "ValueError") -> None:
+        """Raise an error of this kind unless the condition holds."""
         holds, text = tirx.EQ(int64(self.size(condition.zero)), int64(0)), tvm.ir.StringImm
-        self.emit(tirx.AssertStmt(holds, text("ValueError"), [text(condition.message)]))
+        self.emit(tirx.AssertStmt(holds, text(kind), [text(condition.failure.message)]))
 
     def stop_for_signals(self) -> None:
         """Run Python's signal handlers, and fail with the exception if one raises any."""
@@ -328,22 +286,12 @@ class Kernel(Scope):
         self.emit(tirx.AssertStmt(is_quiet, text("EnvErrorAlreadySet"), [text("a signal")]))
 
     def stop_for_signals_at_times(self) -> None:
-        """Not always, as that waits for Python's lock. The clock's last bits serve as dice."""
+        """Poll on about one call in 16, since polling takes the GIL."""
         now = self.scratch("int64", 2)
         clock = tirx.call_extern("int32", "gettimeofday", tirx.address_of(now[0]), int64(0))
         self.emit(tirx.Evaluate(clock))
         with self.when(tirx.EQ(now[1] & int64(15), int64(0))):
             self.stop_for_signals()
-
-    def scope(self) -> Block:
-        """A block at whose end its scratch memory is freed."""
-        once = tirx.Var("once", "int64"), int64(0), int64(1), tirx.ForKind.SERIAL
-        return self._nested(lambda body: tirx.For(*once, body))
-
-    def propagate_failure(self, status: Expr) -> None:
-        """Fail if a routine has failed. It has left its error with the runtime."""
-        with self.when(tirx.NE(status, tirx.IntImm("int32", 0))):
-            self.emit(tirx.Evaluate(tirx.tvm_throw_last_error()))
 
     def finish(self, name: str, *, in_place: bool = False, on_host: bool = False) -> Launch:
         body, params = _sequence(self._blocks.pop()), [*self._inputs, *self._outputs]
@@ -356,20 +304,13 @@ class Kernel(Scope):
         )
         root = tvm.s_tir.SBlock([], [], [], "root", whole)
         function = tirx.PrimFunc(
-            [
-                *buffers[:count],
-                *self._handles[0],
-                *self.passed.values(),
-                *buffers[count:],
-                *self._handles[1],
-            ],
+            [*buffers[:count], *self.passed.values(), *buffers[count:], *self._tokens],
             tvm.s_tir.SBlockRealize([], True, root),
         )
         attributes = {"tirx.noalias": True, "tirx.is_scheduled": True, "op_pattern": OPAQUE}
         function = function.with_attr({**attributes, "s_tir": True, HANDWRITTEN: True})
         function = function.with_attr("tirx.is_host_func", True) if on_host else function
-        routine = self.routine(flats, body)
-        return Launch(name, function, self._operands, tuple(self.passed), in_place, routine)
+        return Launch(name, function, self._operands, tuple(self.passed), in_place)
 
 
 def _declared(buffers: Sequence[Any], pointers: Sequence[Expr], body: Any) -> Any:
@@ -404,17 +345,3 @@ def _shared_axes(shape: Sequence[Int]) -> int:
             return axis
         tasks *= size if isinstance(size, int) else 1
     return len(shape)
-
-
-def heap_bytes(function: tirx.PrimFunc) -> int:
-    """A bound on the scratch memory of fixed size that one thread holds in it, off the stack."""
-    sizes = []
-
-    def visit(allocation: Any) -> None:
-        shape, dtype = allocation.buffer.shape, tvm.DataType(str(allocation.buffer.dtype))
-        is_fixed = all(isinstance(size, tirx.IntImm) for size in shape)
-        if is_fixed and _ON_STACK not in allocation.annotations:
-            sizes.append(math.prod(map(int, shape)) * dtype.itemsize)
-
-    tvm_ffi.structural_walk(function.body, (tirx.AllocBuffer, visit))
-    return sum(size + ALIGNMENT for size in sizes if size >= _LEAST_ON_HEAP)

@@ -1,4 +1,4 @@
-"""A kernel on the host that works with sizes, such as a stage or a list of checks."""
+"""A kernel on the host that works with sizes, such as a list of checks."""
 
 from __future__ import annotations
 

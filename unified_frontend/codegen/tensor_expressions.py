@@ -15,7 +15,7 @@ from ..ir import Dim, DType, Fn, Node, Op, Symbolic, Value, dims, ops, types
 from . import scalars
 from .expressions import Element, Expr, Index, Int, Point, divided, greatest, int64
 from .formulas import Formula, has_formula, padded_element
-from .kernel import OPAQUE, Launch, Routine, Scope, held_as, kernel_name
+from .kernel import OPAQUE, Launch, Scope, held_as, kernel_name
 from .sequential import outranks
 
 
@@ -28,8 +28,9 @@ class Tensor(Protocol):
 class TensorExpressions:
     """Writes the PrimFunc of each node, once for all the nodes that compute alike."""
 
-    def __init__(self, *, on_device: bool = False, with_routines: bool = False) -> None:
-        self._on_device, self._with_routines = on_device, with_routines
+    def __init__(self, *, on_device: bool = False, as_bits: bool = False) -> None:
+        """With `as_bits`, tensors have the types of `held_as`, which Relax would refuse."""
+        self._on_device, self._stored_as = on_device, held_as if as_bits else str
         self._written: dict[Hashable, Launch] = {}
 
     def __call__(self, node: Node) -> Launch:
@@ -37,10 +38,7 @@ class TensorExpressions:
         skips_initial = isinstance(op, ops.ReduceWindow) and ops.is_identity(node.inputs[1], op.fn)
         key = (op, skips_initial, *(x.type for x in node.inputs))
         if key not in self._written:
-            launch = _write(_Compute(node, self._on_device))
-            self._written[key] = replace(
-                launch, routine=_routine(node) if self._with_routines else None
-            )
+            self._written[key] = _write(_Compute(node, self._on_device, self._stored_as))
         return replace(self._written[key], operands=node.inputs)
 
 
@@ -63,21 +61,6 @@ def _write(compute: _Compute) -> Launch:
         # TVM's FuseTIR fails where a variable stands for an expression, or is also passed.
         function = function.with_attr("op_pattern", OPAQUE)
     return Launch(kernel_name(node.op), function, node.inputs, tuple(compute.passed))
-
-
-def _routine(node: Node) -> Routine:
-    compute, passes = _Compute(node, on_device=False, stored_as=held_as), tvm.s_tir.transform
-    to_loops = [
-        passes.LowerInitBlock(),
-        passes.PlanAndUpdateBufferAllocationLocation(),
-        passes.ConvertBlocksToOpaque(),
-        passes.LowerOpaqueBlock(),
-        tirx.transform.FlattenBuffer(),
-    ]
-    module = tvm.IRModule({"main": _write(compute).function})
-    function = tvm.transform.Sequential(to_loops)(module)["main"]
-    *inputs, output = function.params
-    return compute.routine([*inputs[: len(node.inputs)], output], function.body)
 
 
 class _Compute(Scope):

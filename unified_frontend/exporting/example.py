@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping, Sequence
+
 from ..ir import Symbolic, dims
 from .header import listed
 from .library import Entry, Library, Tensor
 
+_CAPACITY = 4096
 _HELPERS = r"""
 static void fail(const char *subject, const char *problem) {
   fprintf(stderr, "%s: %s\n", subject, problem);
@@ -51,33 +54,28 @@ static void write_file(const char *path, const void *data, size_t bytes) {
 
 def example(library: Library) -> str:
     name, entry = library.name, library.entries[0]
-    tensors, sizes = [*entry.inputs, *entry.outputs], [*entry.sizes.values()]
-    origins = _origins(entry)
+    tensors, origins = [*entry.inputs, *entry.outputs], _origins(entry)
+    own_sizes = {str(size): identifier for size, identifier in entry.sizes.items()}
+    state_sizes = [own_sizes.get(str(x), f"state_{y}") for x, y in library.shared_sizes.items()]
     asked = [entry.sizes[size] for size, tensor in origins.items() if tensor is None]
-    words = [*(tensor.identifier for tensor in tensors), *asked]
+    only_of_state = [size for size in state_sizes if size not in entry.sizes.values()]
+    words = [*(tensor.identifier for tensor in tensors), *asked, *only_of_state]
     given = {word: f"argv[{position}]" for position, word in enumerate(words, 1)}
-    usage = (
-        " ".join(words).upper()
-        if len(words) <= 8
-        else "IN... OUT..." + " ".join(["", *asked]).upper()
-    )
-    memory = ["workspace", *["state"] * bool(library.states)]
-    arguments = [*memory, *["0"] * entry.is_seeded, *sizes, *(x.identifier for x in tensors)]
-    room = _quantity(entry, "workspace_bytes", bool(sizes))
+    usage = " ".join(words if len(words) <= 8 else ["IN... OUT...", *asked, *only_of_state]).upper()
+    memory = ["workspace", "state"] if library.states else ["workspace"]
     body = [
         f'if (argc != {len(words) + 1}) fail("usage", "./a.out {usage}");',
         *(_size_statement(entry, size, tensor, given) for size, tensor in origins.items()),
+        *(f"int64_t {size} = atoll({given[size]});" for size in only_of_state),
+        *_state_statements(library, state_sizes),
         *(
             f"{x.element} *{x.identifier} = read_file({given[x.identifier]}, {_bytes(entry, x)});"
             for x in entry.inputs
         ),
-        *(f"{x.element} *{x.identifier} = allocate({_bytes(entry, x)});" for x in entry.outputs),
-        f"void *workspace = allocate({room});",
-        *[f"{name}_state *state = allocate(sizeof *state);", f"{name}_reset(state);"]
-        * bool(library.states),
+        *(line for x in entry.outputs for line in _output_statements(entry, x)),
+        f"void *workspace = allocate({_quantity(entry, 'workspace_bytes', entry.limits)});",
         "",
-        listed(f"{name}_status status = {entry.function}", arguments, indent="  ").lstrip(),
-        f'if (status != {name.upper()}_OK) fail("{entry.function}", {name}_error());',
+        *_call_statements(library, entry, memory),
         "",
         *(
             f"write_file({given[x.identifier]}, {x.identifier}, {_bytes(entry, x)});"
@@ -86,8 +84,8 @@ def example(library: Library) -> str:
         *(f"free({pointer});" for pointer in (*memory, *(x.identifier for x in tensors))),
         "return 0;",
     ]
-    needed = _LENGTH * any(origins.values()) + _READ * bool(entry.inputs)
-    needed += _WRITE * bool(entry.outputs)
+    helpers = {_LENGTH: any(origins.values()), _READ: entry.inputs, _WRITE: entry.outputs}
+    needed = "".join(helper for helper, is_needed in helpers.items() if is_needed)
     statements = "".join(f"  {line}".rstrip() + "\n" for line in body)
     return f"""\
 // Runs the model once. Each file holds the raw bytes of a tensor.
@@ -102,6 +100,46 @@ def example(library: Library) -> str:
 int main(int argc, char **argv) {{
 {statements}}}
 """
+
+
+def _state_statements(library: Library, shared_sizes: Sequence[str]) -> Iterator[str]:
+    name, sizes = library.name, ", ".join([*shared_sizes, "capacity"])
+    if library.has_dynamic_state:
+        yield f"int64_t capacity = {_CAPACITY};"
+        yield f"{name}_state *state = allocate({name}_state_bytes({sizes}));"
+        yield f"{name}_reset(state, {sizes});"
+    elif library.states:
+        yield f"{name}_state *state = allocate(sizeof *state);"
+        yield f"{name}_reset(state);"
+
+
+def _output_statements(entry: Entry, tensor: Tensor) -> Iterator[str]:
+    name, size = tensor.identifier, _bytes(entry, tensor)
+    if tensor.is_result:
+        limits = entry.limits if isinstance(tensor.room, Symbolic) else {}
+        room = 0 if tensor.room is None else _quantity(entry, f"{name}_room", limits)
+        yield f"size_t room_{name} = {room};"
+        yield f"int64_t shape_{name}[{tensor.type.rank}];"
+        size = f"room_{name} * sizeof({tensor.element})"
+    yield f"{tensor.element} *{name} = allocate({size});"
+
+
+def _call_statements(library: Library, entry: Entry, memory: Sequence[str]) -> Iterator[str]:
+    name, macro = library.name, library.name.upper()
+    arguments = [*memory, *(["0"] if entry.is_seeded else []), *entry.sizes.values()]
+    for x in (*entry.inputs, *entry.outputs):
+        prefixes = ("", "room_", "shape_") if x.is_result else ("",)
+        arguments += (prefix + x.identifier for prefix in prefixes)
+    yield listed(f"{name}_status status = {entry.function}", arguments, indent="  ").lstrip()
+    if unbounded := [x for x in entry.outputs if x.is_result and x.room is None]:
+        yield f"if (status == {macro}_NO_ROOM) {{  // The call has given the shapes."
+        for x in unbounded:
+            yield f"  free({x.identifier});"
+            yield f"  room_{x.identifier} = {_count(entry, x)};"
+            yield f"  {x.identifier} = allocate({_bytes(entry, x)});"
+        yield "  " + listed(f"status = {entry.function}", arguments, indent="    ").lstrip()
+        yield "}"
+    yield f'if (status != {macro}_OK) fail("{entry.function}", {name}_error());'
 
 
 def _origins(entry: Entry) -> dict[Symbolic, Tensor | None]:
@@ -135,14 +173,22 @@ def _size_statement(
     divisor = " * ".join([*others, f"sizeof({tensor.element})"])
     is_empty = " || ".join(f"!{other}" for other in others if not other.isdecimal())
     quotient = f"file_length({given[tensor.identifier]}) / ({divisor})"
-    return f"int64_t {name} = {f'{is_empty} ? 0 : ' * bool(is_empty)}{quotient};"
+    value = f"{is_empty} ? 0 : {quotient}" if is_empty else quotient
+    return f"int64_t {name} = {value};"
 
 
 def _bytes(entry: Entry, tensor: Tensor) -> str:
-    count = _quantity(entry, f"{tensor.identifier}_count", not tensor.type.is_static)
-    return f"{count} * sizeof({tensor.element})"
+    return f"{_count(entry, tensor)} * sizeof({tensor.element})"
 
 
-def _quantity(entry: Entry, name: str, is_open: bool) -> str:
+def _count(entry: Entry, tensor: Tensor) -> str:
+    if tensor.is_result:
+        return " * ".join(f"shape_{tensor.identifier}[{axis}]" for axis in range(tensor.type.rank))
+    sizes = {} if tensor.type.is_static else entry.sizes
+    return _quantity(entry, f"{tensor.identifier}_count", sizes)
+
+
+def _quantity(entry: Entry, name: str, sizes: Mapping[Symbolic, str]) -> str:
+    """It is a function of the sizes if there are any, and else a macro."""
     name = f"{entry.prefix}_{name}"
-    return f"{name}({', '.join(entry.sizes.values())})" if is_open else name.upper()
+    return f"{name}({', '.join(sizes.values())})" if sizes else name.upper()

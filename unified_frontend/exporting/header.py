@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import json
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ..ir import Dim, Symbolic, types
-from ..system.memory import ALIGNMENT
-from .library import Entry, Library, Tensor
+from .library import CAPACITY, Entry, Library, Tensor
 
 
 def header(library: Library) -> str:
-    name, macro, target = library.name, library.name.upper(), library.target
-    built_for = " ".join(str(target.attrs[k]) for k in ("mtriple", "mcpu") if k in target.attrs)
+    name, macro, target = library.name, library.name.upper(), library.code.target
     threads = "one thread" if library.threads == 1 else f"{library.threads} threads"
     parts = [*_state(library), *(_entry(library, entry) for entry in library.entries)]
     declarations = "\n\n".join(parts)
     return f"""\
 // A model as a C library, from `unified-frontend export`.
-// It is built for {built_for or "a generic CPU"}, and a call uses {threads}.
+// It is built for {target.triple} {target.cpu or "generic"}, and a call uses {threads}.
 //
 // Tensors are dense and row-major. Those of one call must not overlap.
 // Threads may call at once, each with its own workspace.
@@ -34,7 +32,12 @@ def header(library: Library) -> str:
 extern "C" {{
 #endif
 
-typedef enum {{ {macro}_OK, {macro}_BAD_INPUT, {macro}_OUT_OF_MEMORY }} {name}_status;
+typedef enum {{
+  {macro}_OK,
+  {macro}_BAD_INPUT,
+  {macro}_OUT_OF_MEMORY,
+  {macro}_NO_ROOM  // The state has reached its capacity, or an output exceeds its room.
+}} {name}_status;
 
 // Why this thread's last call failed.
 const char *{name}_error(void);
@@ -49,18 +52,27 @@ const char *{name}_error(void);
 
 
 def parameters(library: Library, entry: Entry) -> list[str]:
-    return [
-        "void *workspace",
-        *[f"{library.name}_state *state"] * bool(library.states),
-        *["uint64_t seed"] * entry.is_seeded,
-        *size_parameters(entry),
-        *(f"const {tensor.element} *{tensor.identifier}" for tensor in entry.inputs),
-        *(f"{tensor.element} *{tensor.identifier}" for tensor in entry.outputs),
-    ]
+    found = ["void *workspace"]
+    if library.states:
+        found.append(f"{library.name}_state *state")
+    if entry.is_seeded:
+        found.append("uint64_t seed")
+    found += declared(entry.sizes)
+    found += (f"const {tensor.element} *{tensor.identifier}" for tensor in entry.inputs)
+    for tensor in entry.outputs:
+        found.append(f"{tensor.element} *{(name := tensor.identifier)}")
+        if tensor.is_result:
+            found += [f"size_t room_{name}", f"int64_t shape_{name}[{tensor.type.rank}]"]
+    return found
 
 
-def size_parameters(entry: Entry) -> list[str]:
-    return [f"int64_t {identifier}" for identifier in entry.sizes.values()]
+def declared(sizes: Mapping[Symbolic, str]) -> list[str]:
+    return [f"int64_t {identifier}" for identifier in sizes.values()]
+
+
+def state_sizes(library: Library) -> dict[Symbolic, str]:
+    """Return what the caller chooses for a state with dynamic sizes."""
+    return {**library.shared_sizes, CAPACITY: "capacity"}
 
 
 def listed(start: str, items: list[str], end: str = ";", indent: str = "") -> str:
@@ -70,20 +82,33 @@ def listed(start: str, items: list[str], end: str = ";", indent: str = "") -> st
     return line if len(line) <= 100 else f"{indent}{start}({inner}){end}"
 
 
-def fixed_workspace(library: Library, entry: Entry) -> int:
-    """Beside the arenas: their alignment, and scratch for the caller and for each of its tasks."""
-    shares = 1 if library.threads == 1 else 1 + library.threads
-    return ALIGNMENT * (len(entry.arenas) + 1) + shares * library.scratch
-
-
 def _state(library: Library) -> Iterator[str]:
-    if not library.states:
-        return
+    if library.states:
+        yield _dynamic_state(library) if library.has_dynamic_state else _fixed_state(library)
+
+
+def _dynamic_state(library: Library) -> str:
+    name, sizes = library.name, declared(state_sizes(library))
+    shown = (x for x in library.states if 0 not in x.type.shape)
+    tensors = "".join(f"//   {_described(x, state_sizes(library))}\n" for x in shown)
+    return f"""\
+// What the model keeps from one call to the next. A call that fails leaves it as it was.
+// It starts empty, and can hold this much:
+{tensors}typedef struct {name}_state {name}_state;
+
+// The caller provides this many bytes for it, aligned as by malloc.
+{listed(f"size_t {name}_state_bytes", sizes)}
+
+// Call it before the first call, and to start over.
+{listed(f"void {name}_reset", [f"{name}_state *state", *sizes])}"""
+
+
+def _fixed_state(library: Library) -> str:
     fields = "".join(
         f"  {x.element} {x.identifier}[{x.type.size or 1}];  // {_described(x, {})}\n"
-        for x, _ in library.states
+        for x in library.states
     )
-    yield f"""\
+    return f"""\
 // What the model keeps from one call to the next. A call that fails leaves it as it was.
 typedef struct {{
 {fields}}} {library.name}_state;
@@ -95,14 +120,13 @@ void {library.name}_reset({library.name}_state *state);"""
 def _entry(library: Library, entry: Entry) -> str:
     sides = {"Input": entry.inputs, "Output": entry.outputs}
     parts = ["\n".join(_tensor(entry, kind, x)) for kind, side in sides.items() for x in side]
-    if entry.sizes:
-        room = listed(f"size_t {entry.prefix}_workspace_bytes", size_parameters(entry))
+    if entry.limits:
+        room = listed(f"size_t {entry.prefix}_workspace_bytes", declared(entry.limits))
     else:
-        size = sum(entry.arenas) + fixed_workspace(library, entry)
-        room = f"#define {entry.prefix.upper()}_WORKSPACE_BYTES {size}"
+        room = f"#define {entry.prefix.upper()}_WORKSPACE_BYTES {sum(entry.workspace)}"
     parts.append(f"// A call's scratch memory. It needs no alignment, and keeps nothing.\n{room}")
     what = "the model" if len(library.entries) == 1 else f"the entry point {json.dumps(entry.name)}"
-    seed = " Its random numbers follow from `seed`." * entry.is_seeded
+    seed = " Its random numbers follow from `seed`." if entry.is_seeded else ""
     call = listed(f"{library.name}_status {entry.function}", parameters(library, entry))
     return "\n\n".join([*parts, f"// Runs {what}.{seed}\n{call}"])
 
@@ -111,12 +135,21 @@ def _tensor(entry: Entry, kind: str, tensor: Tensor) -> Iterator[str]:
     spec, stem, rank = tensor.spec, f"{entry.prefix}_{tensor.identifier}", tensor.type.rank
     macro = f"#define {stem.upper()}"
     yield f"// {kind} {_described(tensor, entry.sizes)}"
-    if tensor.type.is_static:
-        yield from [f"{macro}_SHAPE {_constant(tensor.type.shape)}"] * bool(rank)
+    if tensor.is_result:
+        yield "// The call takes the room for it, in elements, and gives its shape."
+        if tensor.room is None:
+            yield "// Its size has no bound. A call that lacks room gives the shape too."
+        elif isinstance(tensor.room, int):
+            yield f"{macro}_ROOM {tensor.room}"
+        else:
+            yield listed(f"size_t {stem}_room", declared(entry.limits))
+    elif tensor.type.is_static:
+        if rank:
+            yield f"{macro}_SHAPE {_constant(tensor.type.shape)}"
         yield f"{macro}_COUNT {tensor.type.size}"
     else:
-        yield listed(f"void {stem}_shape", [*size_parameters(entry), f"int64_t shape[{rank}]"])
-        yield listed(f"size_t {stem}_count", size_parameters(entry))
+        yield listed(f"void {stem}_shape", [*declared(entry.sizes), f"int64_t shape[{rank}]"])
+        yield listed(f"size_t {stem}_count", declared(entry.sizes))
     if spec.scale is not None:
         axis = "" if spec.scale_axis is None else f", along axis {spec.scale_axis}"
         yield f"// A real value is SCALE * (element - ZERO_POINT){axis}."
@@ -124,7 +157,7 @@ def _tensor(entry: Entry, kind: str, tensor: Tensor) -> Iterator[str]:
         yield f"{macro}_ZERO_POINT {_constant(spec.zero_point)}"
 
 
-def _described(tensor: Tensor, sizes: dict[Symbolic, str]) -> str:
+def _described(tensor: Tensor, sizes: Mapping[Symbolic, str]) -> str:
     def shown(size: Dim) -> str:
         return str(size) if isinstance(size, int) else sizes.get(size, "?")
 

@@ -3,39 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import tvm
 
-from .. import plan
-from ..backends.cpu import CpuBackend
-from ..backends.cpu.tvm_pipelines import build_routines
-from ..codegen.kernel import heap_bytes
-from ..codegen.stages import StageWriter
-from ..errors import UnsupportedError
-from ..ir import (
-    Array,
-    Builder,
-    Dim,
-    Graph,
-    Program,
-    Spec,
-    State,
-    Symbolic,
-    TensorType,
-    Value,
-    dims,
-    ops,
-)
+from .. import native
+from ..build.native_code import NativeCode
+from ..ir import Dim, Graph, Program, Spec, State, Symbolic, TensorType, Value, dims
 from ..ir.names import Names
+from ..ir.signature import grouped
 from ..ir.types import as_stored
-from ..plan import Packed, WeightBlock
-from ..system import progress
+from ..system.memory import ALIGNMENT
+from .bounds import Bounds, count_limits
 
-_MOST_WEIGHTS = 2 * 10**9  # bytes that a linker's 32-bit offsets reach across
+CAPACITY = dims.symbol("capacity", unique=True)
+"""How large the caller lets each dynamic size of the state become."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +27,10 @@ class Tensor:
     type: TensorType
     """As it is stored."""
     identifier: str
+    is_result: bool = False
+    """Whether only the call can tell its shape."""
+    room: Dim | None = None
+    """For a result, the most elements that it can have, if that is known."""
 
     @property
     def element(self) -> str:
@@ -58,67 +45,53 @@ class Tensor:
 class Entry:
     name: str | None
     prefix: str
-    """Of its macros, and of the functions that give its sizes."""
+    """Its macros start with this, and so do the functions that give its sizes."""
     function: str
-    sizes: dict[Symbolic, str]
-    """Its open sizes, and their identifiers."""
+    sizes: Mapping[Symbolic, str]
+    """The dynamic sizes of its inputs, and their identifiers."""
+    limits: Mapping[Symbolic, str]
+    """What its workspace and the room for its results depend on: `sizes`, and the capacity."""
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
-    is_seeded: bool
-    stage: str
-    """The symbol of its code, which takes the tensors, the weights, the arenas and these sizes."""
-    stage_sizes: Sequence[Symbolic]
-    arenas: Sequence[Dim]
+    workspace: Sequence[Dim]
+    """The terms of the workspace's size in bytes."""
+    code: native.Entry
+
+    @property
+    def is_seeded(self) -> bool:
+        return self.code.plan.seed is not None
 
 
-@dataclass(frozen=True)
 class Library:
-    name: str
-    target: Any
-    threads: int
-    entries: Sequence[Entry]
-    states: Sequence[tuple[Tensor, int | None]]
-    """Each with the offset of its first value in the weights, unless that is zeros."""
-    weights: Array
-    scratch: int
-    """The most bytes that a kernel takes in one thread, beside those whose count is open."""
-    code: Any
-    """TVM's module of LLVM."""
-
-    @staticmethod
-    def of(program: Program, backend: CpuBackend, name: str, threads: int) -> Library:
-        program, writer = backend.prepare(program), _Writer(backend, name)
-        progress.step("Writing kernels and packing weights")
-        is_single = len(program.entries) == 1
-        entries = [writer.entry(graph, is_single) for graph in program.entries.values()]
-        states = list(map(writer.state, program.states))
-        if not writer.weights.type.at_most(_MOST_WEIGHTS):
-            raise UnsupportedError("a C library holds at most 2 GB of weights: use Model.save")
-        scratch = max(map(heap_bytes, writer.functions.values()))
-        progress.step("Optimizing the kernels")
-        functions = {
-            name: x.with_attr("global_symbol", name) for name, x in writer.functions.items()
+    def __init__(self, source: Program, code: NativeCode, name: str, threads: int) -> None:
+        """`source` is the program that `code` was made of, before any pass."""
+        self.code, self.name, self.threads = code, name, threads
+        self._names, self._stems = Names(), set[str]()
+        program = code.program
+        self.shared_sizes = {
+            dims.symbol(size): _identifier(self._names, "n_", size) for size in program.state_sizes
         }
-        code = build_routines(tvm.IRModule(functions), backend.target)
-        weights = writer.weights.load()
-        return Library(name, backend.target, threads, entries, states, weights, scratch, code)
+        """The sizes that the state has in common with inputs, and their identifiers."""
+        self.states = [*map(self._state, program.states)]
+        self.has_dynamic_state = not all(tensor.type.is_static for tensor in self.states)
+        self.task_count = threads if code.has_parallel_loops else 0
+        parts = zip(source.entries.values(), program.entries.values(), code.entries, strict=True)
+        self.entries = [self._entry(*each, is_single=len(code.entries) == 1) for each in parts]
 
+    def _state(self, state: State) -> Tensor:
+        """Its type has the most that it can hold."""
+        spec, shared = state.spec, self.code.program.state_sizes
+        element = as_stored(np.zeros((), spec.dtype))
+        shape = [
+            n if isinstance(n, int) else dims.symbol(n) if n in shared else CAPACITY
+            for n in spec.shape
+        ]
+        type = TensorType(element.dtype, [*shape, *element.shape])
+        return Tensor(spec, type, _identifier(self._names, "state_", spec.name))
 
-class _Writer:
-    def __init__(self, backend: CpuBackend, name: str) -> None:
-        self._backend, self._name, self._names = backend, name, Names()
-        self.weights, self.functions = WeightBlock(), dict[str, Any]()
-        self._symbols: dict[Any, str] = {}
-        self._stems: set[str] = set()
-
-    def entry(self, graph: Graph, is_single: bool) -> Entry:
-        stage, names = plan.plan_entry(graph), Names()
-        routine = StageWriter(
-            stage, self._backend.kernel, self._define, self.weights, stops_for_signals=False
-        ).routine
+    def _entry(self, source: Graph, graph: Graph, code: native.Entry, *, is_single: bool) -> Entry:
+        plan, names = code.plan, Names()
         suffix = "" if is_single else _identifier(self._names, "_", graph.name or "")
-        symbol = f"{self._name}_uf_stage{suffix}"
-        self.functions[symbol] = routine.function
 
         def identifier(kind: str, name: str) -> str:
             """Macros join it to the entry point's name, and no two pairs may give one text."""
@@ -128,42 +101,40 @@ class _Writer:
             return found
 
         def tensors(kind: str, specs: Sequence[Spec], values: Sequence[Value]) -> list[Tensor]:
-            pairs = zip(specs, values, strict=False)
+            pairs = zip(_parts(specs, values), values, strict=True)
             return [Tensor(x, y.type, identifier(kind, x.name)) for x, y in pairs]
 
-        inputs = tensors("in_", graph.inputs, stage.inputs)
+        inputs = tensors("in_", graph.inputs, plan.inputs)
         symbols = (
-            s for x in inputs for n in x.type.shape for s in sorted(dims.symbols(n), key=str)
+            s for x in plan.inputs for n in x.shape for s in sorted(dims.symbols(n), key=str)
         )
-        return Entry(
-            graph.name,
-            self._name + suffix,
-            f"{self._name}_run{suffix}",
-            {size: _identifier(names, "n_", str(size)) for size in dict.fromkeys(symbols)},
-            inputs,
-            tensors("out_", graph.outputs, stage.outputs),
-            graph.is_seeded,
-            symbol,
-            routine.sizes,
-            [*stage.arenas.values()],
-        )
+        sizes = {size: _identifier(names, "n_", str(size)) for size in dict.fromkeys(symbols)}
+        limits = sizes | ({CAPACITY: "capacity"} if self.has_dynamic_state else {})
+        pairs = zip(plan.states, self.states, strict=True)
+        most = {a: b for (x, _), y in pairs for a, b in zip(x.shape, y.type.shape, strict=True)}
+        bounded = {a: b for a, b in most.items() if isinstance(a, Symbolic) and b == CAPACITY}
+        bounds = Bounds({*limits}, plan.formulas, {**bounded, **count_limits(source)})
+        outputs = [
+            replace(x, is_result=True, room=bounds.highest(x.type.size)) if y in plan.results else x
+            for x, y in zip(tensors("out_", graph.outputs, plan.outputs), plan.outputs, strict=True)
+        ]
+        # An arena without a bound comes from `malloc`. Each thread has its own scratch memory.
+        workspace = [bounds.highest(size) or 0 for size in plan.arenas.values()]
+        workspace.append(ALIGNMENT + (1 + self.task_count) * self.code.scratch_bytes)
+        prefix, function = self.name + suffix, f"{self.name}_run{suffix}"
+        return Entry(graph.name, prefix, function, sizes, limits, inputs, outputs, workspace, code)
 
-    def state(self, state: State) -> tuple[Tensor, int | None]:
-        spec = state.spec
-        element = as_stored(np.zeros((), spec.dtype))
-        type = TensorType(element.dtype, [*spec.shape, *element.shape])
-        tensor = Tensor(spec, type, _identifier(self._names, "state_", spec.name))
-        if state.initial is None or not any(state.initial.tobytes()):
-            return tensor, None
-        with Builder().active():
-            initial = ops.constant(as_stored(state.initial))
-        return tensor, self.weights.offset(Packed(initial, type))
 
-    def _define(self, function: Any, name: str) -> str:
-        if function not in self._symbols:
-            self._symbols[function] = symbol = f"{self._name}_uf_{name}{len(self._symbols)}"
-            self.functions[symbol] = function
-        return self._symbols[function]
+def _parts(specs: Sequence[Spec], values: Sequence[Value]) -> Iterator[Spec]:
+    """A sequence or an optional is a few plain tensors, which `Spec` describes."""
+    for spec, parts in grouped(specs, values):
+        roles = ["present"] if spec.is_optional else []
+        roles += ["data", "shapes"] if spec.is_sequence else ["value"]
+        if len(parts) == 1:
+            yield spec
+        else:
+            pairs = zip(roles, parts, strict=True)
+            yield from (Spec.of(f"{spec.name} {role}", part.type) for role, part in pairs)
 
 
 def _identifier(names: Names, prefix: str, name: str) -> str:

@@ -1,112 +1,247 @@
-"""The C that stands between a library's header and its stages."""
+"""The C that stands between a library's header and its entry points."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..ir import Dim, Symbolic, dims
-from .header import fixed_workspace, listed, parameters, size_parameters
-from .library import Entry, Library
+from ..native import SizeWriter
+from ..system.memory import ALIGNMENT
+from .header import declared, listed, parameters, state_sizes
+from .library import CAPACITY, Entry, Library, Tensor
 
-_OPERATIONS = {
-    "add": "{} + {}",
-    "multiply": "{} * {}",
-    "floor_divide": "floor_divide({}, {})",
-    "minimum": "minimum({}, {})",
-    "maximum": "maximum({}, {})",
-    "step": "{} >= 0",
-    "broadcast": "{0} == 1 ? {1} : {0}",
+_COMMON = r"""
+void *malloc(size_t bytes);
+void free(void *allocation);
+
+#ifdef __APPLE__
+#define READ_ONLY ".const_data\n"
+#else
+#define READ_ONLY ".section .rodata\n"
+#endif
+__asm__(READ_ONLY ".p2align 6\n" WEIGHTS ": .incbin \"weights\"\n.byte 0\n.text");
+extern char weights[] __asm__(WEIGHTS) __attribute__((visibility("hidden")));
+
+static _Thread_local const char *error = "";
+
+enum { OK, BAD_INPUT, OUT_OF_MEMORY, NO_ROOM };
+typedef struct { const char *message; int status; } Failure;
+
+static int fail(Failure failure) {
+  error = failure.message;
+  return failure.status;
 }
+
+static inline int64_t bytes_of(uint64_t count, size_t size) {
+  return count > INT64_MAX / size ? INT64_MAX : count * size;
+}
+
+static int status_of(uf_status status, const Failure *failed_check) {
+  switch (status) {
+    case UF_OK: return OK;
+    case UF_FAILED_CHECK: return fail(*failed_check);
+    case UF_NO_ROOM: return fail((Failure){"an output or the state needs more room", NO_ROOM});
+    case UF_OUT_OF_MEMORY:
+      return fail((Failure){"the call needs more memory than there is", OUT_OF_MEMORY});
+    default: return fail((Failure){"the sizes do not fit the state", BAD_INPUT});
+  }
+}
+
+#if TASKS
+static _Alignas(UF_ALIGNMENT) char pool[UF_POOL_BYTES];
+__attribute__((destructor)) static void close_pool(void) { uf_close_pool((uf_pool *)pool); }
+#else
+static char *const pool = 0;
+#endif
+
+// Each task's stack comes first in the workspace, and the caller's takes the rest.
+static uf_context context_in(char *workspace, size_t bytes, uf_thread *threads) {
+  for (int64_t i = 0; i < TASKS; ++i) {
+    char *stack = workspace + i * SCRATCH_BYTES;
+    threads[1 + i] = (uf_thread){stack, stack + SCRATCH_BYTES};
+  }
+  threads[0] = (uf_thread){workspace + (int64_t)TASKS * SCRATCH_BYTES, workspace + bytes};
+  return (uf_context){weights, malloc, free, (uf_pool *)pool, threads, TASKS};
+}
+"""
 
 
 def source(library: Library) -> str:
+    name, failures = library.name, library.code.failures
+    rows = (f"{{{_text(x.message)}, {'NO_ROOM' if x.capacity else 'BAD_INPUT'}}}" for x in failures)
     lines = [
-        f'#include "{library.name}.h"',
-        f"#define NAMED(word) {library.name}_##word",
-        f"#define THREADS {library.threads}",
-        f"#define SCRATCH_BYTES {library.scratch}",
-        '#include "exporting/support.c"',
-        *_reset(library),
+        library.code.entry_source(),
+        f'#include "{name}.h"',
+        f'#define WEIGHTS "{name}_uf_weights"',
+        f"#define TASKS {library.task_count}",
+        f"#define SCRATCH_BYTES {library.code.scratch_bytes}",
+        _COMMON,
+        f"static const Failure failures[] = {{{', '.join([*rows, '{0}'])}}};",
+        f"const char *{name}_error(void) {{ return error; }}",
+        *(_dynamic_state(library) if library.has_dynamic_state else _fixed_state(library)),
     ]
     for entry in library.entries:
-        lines += [*_size_functions(library, entry), *_run(library, entry)]
+        lines += [*_size_functions(entry), *_run(library, entry)]
     return "\n".join([*lines, ""])
 
 
-class _Sizes:
-    """Computes each part of a formula once, in the `statements` that it gathers."""
-
-    def __init__(self, entry: Entry) -> None:
-        self._leaves, self._variables = dict(entry.sizes), dict[str, str]()
-
-    def __call__(self, size: Dim) -> str:
-        operations = {name: self._operation(form) for name, form in _OPERATIONS.items()}
-        for part in dims.abbreviations(size, self._leaves.__contains__):
-            self._leaves[part] = dims.interpret(part.definition, self._leaf, operations)
-        return dims.interpret(size, self._leaf, operations)
-
-    @property
-    def statements(self) -> str:
-        return "".join(f"int64_t {name} = {text}; " for text, name in self._variables.items())
-
-    def _leaf(self, size: Dim) -> str:
-        return self._leaves[size] if isinstance(size, Symbolic) else f"INT64_C({size})"
-
-    def _operation(self, form: str) -> Callable[..., str]:
-        variables = self._variables
-        return lambda *parts: variables.setdefault(form.format(*parts), f"t{len(variables)}")
+def _text(message: str) -> str:
+    """Write a C string in which no character of a model's names means anything."""
+    data = message.encode(errors="backslashreplace")
+    return '"' + "".join(chr(x) if bytes([x]).isalnum() else f"\\{x:03o}" for x in data) + '"'
 
 
-def _reset(library: Library) -> Iterator[str]:
+def _sizes(
+    lines: list[str], symbols: Mapping[Symbolic, str], formulas: Mapping[Symbolic, Dim]
+) -> SizeWriter:
+    sizes = SizeWriter(lines.append, symbols)
+    for symbol, formula in formulas.items():
+        if all(map(sizes.is_defined, dims.symbols(formula))):
+            sizes.define(symbol, sizes(formula))
+    return sizes
+
+
+def _sum_function(
+    name: str, symbols: Mapping[Symbolic, str], formulas: Mapping[Symbolic, Dim], *terms: Dim
+) -> list[str]:
+    lines = [listed(f"size_t {name}", declared(symbols), " {")]
+    sizes = _sizes(lines, symbols, formulas)
+    total = " + ".join([f"uf_maximum({sizes(term)}, 0)" for term in terms])
+    return [*lines, f"return {total};", "}"]
+
+
+def _fixed_state(library: Library) -> Iterator[str]:
     if library.states:
         yield f"void {library.name}_reset({library.name}_state *state) {{"
-        yield "memset(state, 0, sizeof *state);"
-        for tensor, offset in library.states:
-            if offset is not None:
-                field = f"state->{tensor.identifier}"
-                yield f"memcpy({field}, weights + {offset}, sizeof {field});"
+        yield "__builtin_memset(state, 0, sizeof *state);"
+        yield from _initial_values(library)
         yield "}"
 
 
-def _size_functions(library: Library, entry: Entry) -> Iterator[str]:
-    def total(name: str, terms: Sequence[Dim]) -> str:
-        sizes = _Sizes(entry)
-        result = " + ".join(f"maximum({sizes(term)}, 0)" for term in terms)
-        body = f" {{ {sizes.statements}return {result}; }}"
-        return listed(f"size_t {name}", size_parameters(entry), body)
-
-    if entry.sizes:
-        terms = [*entry.arenas, fixed_workspace(library, entry)]
-        yield total(f"{entry.prefix}_workspace_bytes", terms)
-    for tensor in (*entry.inputs, *entry.outputs):
-        if not tensor.type.is_static:
-            stem, sizes = f"{entry.prefix}_{tensor.identifier}", _Sizes(entry)
-            yield total(f"{stem}_count", [tensor.type.size])
-            stores = [f"shape[{a}] = {sizes(n)};" for a, n in enumerate(tensor.type.shape)]
-            given = [*size_parameters(entry), f"int64_t shape[{tensor.type.rank}]"]
-            body = f" {{ {sizes.statements}{' '.join(stores)} }}"
-            yield listed(f"void {stem}_shape", given, body)
-
-
-def _run(library: Library, entry: Entry) -> Iterator[str]:
-    sizes = _Sizes(entry)
-    arenas, numbers = [*map(sizes, entry.arenas)], [*map(sizes, entry.stage_sizes)]
-    pointers = [
-        *(tensor.identifier for tensor in entry.inputs),
-        *(f"state->{tensor.identifier}" for tensor, _ in library.states),
-        *["&seed"] * entry.is_seeded,
-        *(tensor.identifier for tensor in entry.outputs),
-        "weights",
-        *(f"arena{i}" for i in range(len(arenas))),
+def _dynamic_state(library: Library) -> list[str]:
+    """The tensors follow the struct. It has no pointer, so `memcpy` can fork a state."""
+    name, states, symbols = library.name, library.states, state_sizes(library)
+    shapes = [size for tensor in states for size in tensor.type.shape]
+    lines = [
+        f"struct {name}_state {{",
+        f"int64_t capacity, shapes[{len(shapes)}], offsets[{len(states) + 1}];",
+        "};",
     ]
-    takes = ["const void *"] * len(pointers) + ["int64_t"] * len(numbers)
-    yield listed(f"int32_t {entry.stage}", takes)
-    yield listed(f"{library.name}_status {entry.function}", parameters(library, entry), " {")
+    header = 8 * (2 + len(shapes) + len(states))
+    rooms = [dims.ceil_div(x, ALIGNMENT) * ALIGNMENT for x in (header, *map(_bytes, states))]
+    lines += _sum_function(f"{name}_state_bytes", symbols, {}, *rooms)
+    lines += [
+        listed(f"void {name}_reset", [f"{name}_state *state", *declared(symbols)], " {"),
+        f"__builtin_memset(state, 0, {name}_state_bytes({', '.join(symbols.values())}));",
+        "state->capacity = capacity;",
+    ]
+    sizes, axes = _sizes(lines, symbols, {}), itertools.count()
+    capacities = {state.length_of for state in library.code.program.states}
+    for tensor in states:
+        for label, size in itertools.zip_longest(tensor.spec.shape, tensor.type.shape):
+            is_empty = size == CAPACITY and label not in capacities
+            lines.append(f"state->shapes[{next(axes)}] = {sizes(0 if is_empty else size)};")
+    for i, room in enumerate(rooms):
+        start = f"state->offsets[{i - 1}] + " if i else ""
+        lines.append(f"state->offsets[{i}] = {start}uf_maximum({sizes(room)}, 0);")
+    return [*lines, *_initial_values(library), "}"]
+
+
+def _bytes(tensor: Tensor) -> Dim:
+    return tensor.type.nbytes
+
+
+def _state_data(library: Library, position: int) -> str:
+    if library.has_dynamic_state:
+        return f"(char *)state + state->offsets[{position}]"
+    return f"(char *)state->{library.states[position].identifier}"
+
+
+def _initial_values(library: Library) -> Iterator[str]:
+    for i, offset in enumerate(library.code.initial_offsets):
+        if offset is not None:
+            size = _bytes(library.states[i])
+            yield f"__builtin_memcpy({_state_data(library, i)}, weights + {offset}, {size});"
+
+
+def _size_functions(entry: Entry) -> Iterator[str]:
+    formulas = entry.code.plan.formulas
+    if entry.limits:
+        name = f"{entry.prefix}_workspace_bytes"
+        yield from _sum_function(name, entry.limits, {}, *entry.workspace)
+    for tensor in (*entry.inputs, *entry.outputs):
+        stem = f"{entry.prefix}_{tensor.identifier}"
+        if tensor.is_result and isinstance(tensor.room, Symbolic):
+            yield from _sum_function(f"{stem}_room", entry.limits, {}, tensor.room)
+        elif not tensor.is_result and not tensor.type.is_static:
+            yield from _sum_function(f"{stem}_count", entry.sizes, formulas, tensor.type.size)
+            given = [*declared(entry.sizes), f"int64_t shape[{tensor.type.rank}]"]
+            lines = [listed(f"void {stem}_shape", given, " {")]
+            sizes = _sizes(lines, entry.sizes, formulas)
+            stores = [f"shape[{a}] = {sizes(n)};" for a, n in enumerate(tensor.type.shape)]
+            yield from (*lines, *stores, "}")
+
+
+def _run(library: Library, entry: Entry) -> list[str]:
+    lines = [listed(f"{library.name}_status {entry.function}", parameters(library, entry), " {")]
     for size in entry.sizes.values():
-        yield f'if ({size} < 0 || {size} > INT32_MAX) return refuse("{size} is out of range");'
-    yield 'if (!workspace) return refuse("the workspace is a null pointer");'
-    yield f"{sizes.statements}char *next = workspace;"
-    yield from (f"char *arena{i} = take(&next, {size});" for i, size in enumerate(arenas))
-    yield "begin(take(&next, 0));"
-    yield f"return status_of({entry.stage}({', '.join(pointers + numbers)}));"
-    yield "}"
+        failure = f'(Failure){{"{size} is out of range", BAD_INPUT}}'
+        lines.append(f"if ({size} < 0 || {size} > INT32_MAX) return fail({failure});")
+    lines.append('if (!workspace) return fail((Failure){"the workspace is null", BAD_INPUT});')
+    sizes = _sizes(lines, entry.sizes, entry.code.plan.formulas)
+    given = [x for x in (*entry.inputs, *entry.outputs) if not x.is_result]
+    tensors = [
+        f"&(uf_tensor){{(char *){x.identifier}, {x.type.rank}, "
+        f"{_array('int64_t', [*map(sizes, x.type.shape)])}}}"
+        for x in given
+    ]
+    results = [x for x in entry.outputs if x.is_result]
+    rooms = [f"{{0, 0, bytes_of(room_{x.identifier}, sizeof *{x.identifier})}}" for x in results]
+    if library.has_dynamic_state:
+        lines.append("int64_t capacity = state->capacity;")
+    workspace = f"{entry.prefix}_workspace_bytes({', '.join(entry.limits.values())})"
+    workspace = workspace if entry.limits else f"{entry.prefix.upper()}_WORKSPACE_BYTES"
+    starts = [*itertools.accumulate((x.type.rank for x in entry.outputs), initial=0)]
+    arguments = f"{_array('uf_tensor *', tensors)}, {_array('uf_state', _states(library))}"
+    lines += [
+        "uf_thread threads[1 + TASKS];",
+        f"uf_context context = context_in(workspace, {workspace}, threads);",
+        f"int64_t shapes[{starts[-1] + 1}] = {{0}};",
+        f"context.shapes = shapes, context.results = {_array('uf_result', rooms)};",
+        f"context.seed = {'seed' if entry.is_seeded else 0};",
+        f"uf_status status = {entry.code.symbol}(&context, {arguments});",
+        "uf_free_memory(&context);",
+    ]
+    for tensor, start in zip(entry.outputs, starts, strict=False):
+        if tensor.is_result:
+            lines += _delivery(tensor, results.index(tensor), start)
+    return [*lines, "return status_of(status, failures + context.failed_check);", "}"]
+
+
+def _array(type: str, items: Sequence[str]) -> str:
+    return f"({type}[]){{{', '.join(items)}}}" if items else "0"
+
+
+def _states(library: Library) -> list[str]:
+    positions = range(len(library.states))
+    if not library.has_dynamic_state:
+        return [f"{{{_state_data(library, i)}}}" for i in positions]
+    starts = [*itertools.accumulate((x.type.rank for x in library.states), initial=0)]
+    rooms = [f"state->offsets[{i + 1}] - state->offsets[{i}]" for i in positions]
+    return [
+        f"{{{_state_data(library, i)}, state->shapes + {starts[i]}, {rooms[i]}}}" for i in positions
+    ]
+
+
+def _delivery(tensor: Tensor, position: int, start: int) -> Iterator[str]:
+    """Give the caller a result's shape, and its elements if the call has succeeded."""
+    name, result = tensor.identifier, f"context.results[{position}]"
+    sizes = [
+        str(size) if isinstance(size, int) else f"uf_maximum(shapes[{start + axis}], 0)"
+        for axis, size in enumerate(tensor.type.shape)
+    ]
+    yield from (f"shape_{name}[{axis}] = {size};" for axis, size in enumerate(sizes))
+    size = " * ".join([f"sizeof *{name}", *sizes])
+    yield f"if (status == UF_OK) __builtin_memcpy({name}, {result}.data, {size});"
+    yield f"free({result}.allocation);"

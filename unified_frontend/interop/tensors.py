@@ -12,10 +12,10 @@ import tvm_ffi
 from ..ir import Array
 from ..system.memory import ALIGNMENT, aligned_empty
 from . import tvm_runtime
+from .dlpack import NUMPY_TYPE_CODES
 
 _NUMPY_TYPES = frozenset(map(np.dtype, "?bBhHiIqQefd"))
-_NUMPY_TYPE_CODES = (0, 1, 2, 6)  # DLPack's int, uint, float and bool
-_COMPLEX_CODE = 5
+_DEFAULT_STREAMS = {2: 1, 13: 1, 10: 0}  # DLPack's numbers, for CUDA, its managed memory and ROCm
 
 
 def aligned_copy(array: Array) -> Array:
@@ -61,48 +61,19 @@ def copied(tensor: Any, device: Any = None) -> Any:
     return copy
 
 
+def from_device(value: Any) -> Any:
+    """View a DLPack tensor, once its producer has ordered its own stream before the default one."""
+    stream = _DEFAULT_STREAMS.get(value.__dlpack_device__()[0])
+    if stream is None or isinstance(value, tvm_ffi.Tensor):
+        return tvm_ffi.from_dlpack(value)
+    return tvm_ffi.from_dlpack(value.__dlpack__(stream=stream))
+
+
 def to_array(tensor: Any) -> Array:
     """A view of a tensor, or a copy if it is on a device or DLPack cannot tell NumPy its type."""
-    if tensor.dtype.type_code in _NUMPY_TYPE_CODES and tensor.device == tvm_runtime.CPU:
+    if tensor.dtype.type_code in NUMPY_TYPE_CODES and tensor.device == tvm_runtime.CPU:
         return np.from_dlpack(tensor)
     array = np.empty(tensor.shape, str(tensor.dtype))
     pointer = ctypes.c_void_p(array.ctypes.data)
     tvm_runtime.function("runtime.TVMTensorCopyToBytes")(tensor, pointer, array.nbytes)
     return array
-
-
-def foreign_array(value: Any) -> Array:
-    """View another library's tensor in host memory, with any strides and any element type."""
-    if hasattr(value, "__array__"):
-        try:
-            return np.asarray(value)
-        except (TypeError, RuntimeError):  # PyTorch gives NumPy no bfloat16 or float8
-            if not hasattr(value, "__dlpack__"):
-                raise
-    try:
-        return np.from_dlpack(value)
-    except (BufferError, RuntimeError):
-        tensor = tvm_ffi.from_dlpack(value)
-        if tensor.dtype.type_code in (*_NUMPY_TYPE_CODES, _COMPLEX_CODE):
-            raise
-    return np.from_dlpack(_AsUnsigned(tensor)).view(str(tensor.dtype))
-
-
-class _AsUnsigned:
-    """Exports a tensor's bits as unsigned integers of the same width."""
-
-    _CODE_OFFSET = ctypes.sizeof(ctypes.c_void_p) + 12  # in a DLTensor: past data, device and ndim
-    _UNSIGNED = 1
-
-    def __init__(self, tensor: Any) -> None:
-        self._tensor = tensor
-
-    def __dlpack__(self, **_: Any) -> Any:
-        capsule = self._tensor.__dlpack__()  # its description is a copy, which may be changed
-        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        address = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-        ctypes.c_uint8.from_address(address + self._CODE_OFFSET).value = self._UNSIGNED
-        return capsule
-
-    def __dlpack_device__(self) -> Any:
-        return self._tensor.__dlpack_device__()

@@ -32,8 +32,11 @@ def _load() -> None:
         ctypes.CDLL(str(folder / "libtvm_runtime_cuda.so"))
 
 
-def has_device(device: Any) -> bool:
+def has_device(device_type: int) -> bool:
     exists = 0  # the attribute's number
-    return bool(
-        function("runtime.GetDeviceAttr")(device.dlpack_device_type(), device.index, exists)
-    )
+    return bool(function("runtime.GetDeviceAttr")(device_type, 0, exists))
+
+
+def synchronize(device: Any) -> None:
+    """Wait until the device has done all that the default stream holds."""
+    function("runtime.Device_StreamSync")(device, 0)

@@ -21,7 +21,7 @@ class Variation:
     example: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The input shapes of one such call. They decide ranks, but sizes stay dynamic."""
     refuted: frozenset[str] = frozenset()
-    """The messages of the guesses that this call's data has shown to be wrong."""
+    """The names of the guesses that this call's data has shown to be wrong."""
     splits_names: bool = False
     """Whether axes of one name are equal only where the computation needs it."""
     is_exact: bool = False
@@ -35,5 +35,5 @@ class Assumptions:
     shares_names: bool = False
     """Whether axes are taken to be equal because the file gives them one name."""
     guesses: tuple[str, ...] = ()
-    """The message of each check on which a rank depends."""
+    """The name of each guess on which a rank depends."""
     is_placeholder: bool = False

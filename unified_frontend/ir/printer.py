@@ -20,7 +20,7 @@ from .signature import Spec, grouped
 @dims.in_full()
 def show(body: Region, inputs: Sequence[Spec]) -> str:
     """An entry point, with the names that its inputs and nodes have in the source."""
-    printer = _Printer(origins=True)
+    printer = _Printer()
     for spec, parts in grouped(inputs, body.params):
         if len(parts) == 1:
             printer.names[parts[0]] = repr(spec.name)
@@ -39,14 +39,6 @@ def _definitions(body: Region) -> Iterator[str]:
         for part in dims.abbreviations(size, defined.__contains__):
             defined.add(part)
             yield printable(f"where {part} = {part.definition}")
-
-
-@dims.in_full()
-def show_region(region: Region) -> str:
-    """A text that two regions share only if they compute alike from what they capture."""
-    printer = _Printer(origins=False)
-    header = printer.declared(region.captures)
-    return "\n".join([header, *printer.region("region", region)])
 
 
 def describe(op: Op) -> str:
@@ -73,8 +65,7 @@ def _attribute(value: object) -> str:
 
 
 class _Printer:
-    def __init__(self, origins: bool) -> None:
-        self.origins = origins
+    def __init__(self) -> None:
         self.names: dict[Value, str] = {}
 
     def region(self, title: str, region: Region) -> Iterator[str]:
@@ -88,7 +79,7 @@ class _Printer:
             return
         call = f"{describe(node.op)} {self.used(node.inputs)}".rstrip()
         line = f"{self.declared(node.outputs)} = {call}" if node.outputs else call
-        yield f"{line}  # {node.origin}" if self.origins and node.origin.operator else line
+        yield f"{line}  # {node.origin}" if node.origin.operator else line
         for region in node.op.regions:
             yield from (f"  {line}" for line in self.region("region", region))
 

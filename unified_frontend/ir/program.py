@@ -79,6 +79,8 @@ class State:
     """`None` is zeros, with each open size 0 unless it is among the program's `state_sizes`."""
     key: Hashable
     """Entry points share the states whose keys are equal."""
+    length_of: str | None = None
+    """If its first size tells how much of a KV cache is filled, the name of that one's capacity."""
 
     @staticmethod
     def of(name: str, initial: Array, key: Hashable = None) -> State:
@@ -102,8 +104,6 @@ class Program:
     assumptions: Assumptions = field(default=Assumptions(), kw_only=True)
     reread: Reread | None = field(default=None, kw_only=True)
     """It is there if some calls may need another graph."""
-    capacities: tuple[str, ...] = field(default=(), kw_only=True)
-    """The open sizes of states that the caller makes larger when a call asks for it."""
     files: Mapping[str, File] = field(default_factory=dict, kw_only=True)
     """What its weights are views of: external data by its path from the model, which is `""`."""
 

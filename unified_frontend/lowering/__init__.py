@@ -1,9 +1,11 @@
 """The only code that emits Relax."""
 
+from .definitions import Apart
 from .module import Selector, lower
 from .operators import as_device_operator, as_operator, has_device_operator, has_operator
 
 __all__ = [
+    "Apart",
     "Selector",
     "as_device_operator",
     "as_operator",

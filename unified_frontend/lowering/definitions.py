@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 from tvm import relax, tirx
 
 from ..codegen.kernel import Kernel
+from ..errors import CHECK_KIND, Failure
 from ..interop.tensors import aligned_copy, borrow, to_tensor
 from ..ir import Array, Finite
 from ..ir.names import PRIVATE, Names
 from ..ir.ops.literals import SMALL
-from ..plan import Packed, WeightBlock
+from ..plan import Packed
 
 Expr: TypeAlias = relax.Expr
 
@@ -37,34 +38,45 @@ def closed_on_error(builder: Any) -> Iterator[None]:
         raise
 
 
+class Apart:
+    """What a module for a `Model` leaves to that model."""
+
+    def __init__(self) -> None:
+        self.weights: list[Array] = []
+        """The large ones. Each entry point takes them last, as a tuple."""
+        self.failures: dict[Failure, int] = {}
+
+
 class Module:
     """Its code refers to each weight by key."""
 
     def __init__(
-        self, entries: Iterable[str], kernel_type: type[Kernel], apart: list[Array] | None
+        self, entries: Iterable[str], kernel_type: type[Kernel], apart: Apart | None
     ) -> None:
         self.builder, self.entries = relax.BlockBuilder(), tuple(entries)
         self.names, self.kernel_type, self.apart = Names(), kernel_type, apart
-        self.meets_passes = apart is None or kernel_type.on_device
-        """Whether TVM may fuse or prune it. The guards against that cost time in a loop."""
         self.finite = Finite.NOWHERE
         """Where Relax's operators need no guard against NaN and infinity."""
         self.makes_infinity = False
         """Whether the graph itself uses an infinity, as a mask does."""
         self._weights: dict[Hashable, Expr | int] = {}
-        self._routines: dict[tirx.PrimFunc, str] = {}
 
-    def weight(self, weight: Packed | WeightBlock) -> Expr | int:
-        """A constant, or a position in `apart`. All weights enter here, each content once."""
-        key = weight.key if isinstance(weight, Packed) else weight
-        if key not in self._weights:
-            array = aligned_copy(weight.load()) if isinstance(weight, Packed) else weight.load()
-            if self.apart is None or (isinstance(weight, Packed) and weight.type.at_most(SMALL)):
-                self._weights[key] = relax.const(borrow(array), weight.type.dtype.name)
+    def weight(self, weight: Packed) -> Expr | int:
+        """Return a constant, or a position in `apart`. Each content enters here once."""
+        if weight.key not in self._weights:
+            array = aligned_copy(weight.load())
+            if self.apart is None or weight.type.at_most(SMALL):
+                self._weights[weight.key] = relax.const(borrow(array), weight.type.dtype.name)
             else:
-                self._weights[key] = len(self.apart)
-                self.apart.append(array)
-        return self._weights[key]
+                self._weights[weight.key] = len(self.apart.weights)
+                self.apart.weights.append(array)
+        return self._weights[weight.key]
+
+    def error_kind(self, failure: Failure) -> str:
+        """A `Model` tells a failed check by its number."""
+        if self.apart is None:
+            return "ValueError"
+        return f"{CHECK_KIND}{self.apart.failures.setdefault(failure, len(self.apart.failures))}"
 
     def define(self, function: tirx.PrimFunc, name: str) -> relax.GlobalVar:
         """Prefixed, because a kernel named `sin` or `erf` would take the C library's place."""
@@ -76,8 +88,3 @@ class Module:
         function: Expr = self.builder.normalize(relax.Function(params, body, type))
         self.builder._end_block()
         return function
-
-    def define_routine(self, function: tirx.PrimFunc, name: str) -> str:
-        if function not in self._routines:
-            self._routines[function] = self.define(function, name).name_hint
-        return self._routines[function]

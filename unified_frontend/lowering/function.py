@@ -12,13 +12,14 @@ from ..codegen.expressions import size_expression
 from ..codegen.kernel import Argument, Kernel, Launch
 from ..codegen.sequential import copy_kernel
 from ..codegen.size_kernel import SizeKernel
-from ..codegen.stages import TOKEN
 from ..ir import Dim, Symbolic, TensorType, Value, dims, ops
 from ..ir.names import PRIVATE, Names
-from ..plan import Packed, WeightBlock
+from ..plan import Packed
 from .definitions import Expr, Module, field
 
 _LONGEST_SIZE = 8  # operations
+TOKEN = TensorType(bool, ())
+"""The result of a kernel that only checks."""
 
 
 class Function:
@@ -52,19 +53,14 @@ class Function:
     def _argument(self, operand: Argument) -> Expr:
         return self.pinned(self[operand]) if isinstance(operand, Value) else self._weight(operand)
 
-    def _weight(self, weight: Packed | WeightBlock) -> Expr:
+    def _weight(self, weight: Packed) -> Expr:
         found = self.module.weight(weight)
-        if isinstance(weight, Packed) and not isinstance(found, int):
+        if not isinstance(found, int):
             return found
-        key = found if isinstance(found, int) else weight
-        if key not in self._weights:  # TVM hashes a constant at each mention, so it gets a name
-            expr = (
-                field(self.store, found, self.type(weight.type))
-                if isinstance(found, int)
-                else found
-            )
-            self._weights[key] = self.builder.emit(expr, self.names("weights"))
-        return self._weights[key]
+        if found not in self._weights:
+            expr = field(self.store, found, self.type(weight.type))
+            self._weights[found] = self.builder.emit(expr, self.names("weights"))
+        return self._weights[found]
 
     def computed(self, value: Value, expr: Expr) -> None:
         self.values[value] = expr
@@ -75,7 +71,7 @@ class Function:
 
         TVM's fusion would move a kernel up to the first of its parts, as it orders only by tensors.
         """
-        self._fenced.update(self._unfenced if self.module.meets_passes else ())
+        self._fenced.update(self._unfenced)
         self._unfenced.clear()
 
     def define(self, symbols: Iterable[Symbolic]) -> None:
@@ -149,7 +145,7 @@ class Function:
         `ToMixedPrecision` casts such a name back to its type, and fails on a call without one.
         """
         is_pinned = isinstance(tensor, relax.Var) and tensor.ty.dtype in ("float16", "float32")
-        return self.emit(tensor) if is_pinned and self.module.meets_passes else tensor
+        return self.emit(tensor) if is_pinned else tensor
 
     def match(self, expr: Expr, type: Any) -> Expr:
         return self.builder.match_cast(expr, type, self.names(self.hint))
@@ -182,15 +178,14 @@ class Function:
         self, conditions: Iterable[ops.Require], *, stops_for_signals: bool = False
     ) -> None:
         kernel, self.hint = SizeKernel(), "checked"
-        kernel.address(None)  # the token, which may be on any device
+        kernel.add_token()
         for condition in conditions:
-            kernel.require(condition)
+            kernel.require(condition, self.module.error_kind(condition.failure))
         if stops_for_signals:
             kernel.stop_for_signals_at_times()
         launch = kernel.finish("require", on_host=True)
         (token,) = self.call(launch if launch.sizes else launch.unfoldable(), [TOKEN])
-        if self.module.meets_passes:
-            self._tokens.append(self.builder.emit_output(token, self.names(self.hint)))
+        self._tokens.append(self.builder.emit_output(token, self.names(self.hint)))
         self.fence()
 
     def after_checks(self, result: Expr) -> Expr:

@@ -10,10 +10,9 @@ import numpy as np
 from tvm import relax, topi
 
 from ..codegen.kernel import Kernel, Launch, kernel_name
-from ..codegen.stages import TOKEN, StageWriter
 from ..errors import located
 from ..interop.tensors import to_tensor
-from ..ir import Array, Graph, Node, Program, State, dims, ops
+from ..ir import Graph, Node, Program, State, TensorType, Value, dims, ops
 from ..ir.names import PRIVATE
 from ..ir.signature import grouped
 from ..ir.types import as_stored
@@ -22,17 +21,14 @@ from ..plan import (
     Branch,
     Call,
     Check,
-    Copy,
     Loop,
     ReadSizes,
-    Stage,
     Step,
     View,
-    WeightBlock,
 )
 from .barriers import fusion_barriers
 from .control import lower_branch, lower_loop
-from .definitions import Expr, Module, closed_on_error, constant
+from .definitions import Apart, Expr, Module, closed_on_error, constant
 from .function import Function
 from .operators import as_operator
 from .operators.reductions import makes_infinity
@@ -58,16 +54,15 @@ def lower(
     program: Program,
     plan: Callable[[Graph], Block],
     selector: Selector,
-    weights: list[Array] | None = None,
+    apart: Apart | None = None,
 ) -> Any:
     """One Relax function for each entry point of a program that a back end's passes prepared.
 
-    With a list for the `weights`, the module is for a `Model`. The large weights go to the list,
-    which each entry point takes last, as a tuple. Its loops stop for a signal such as Ctrl-C.
+    With `apart`, the module is for a `Model`, and its loops stop for a signal such as Ctrl-C.
     """
     blocks = {name: plan(graph) for name, graph in program.entries.items()}
     with _ONE_BUILDER:
-        emitter = _Emitter(selector, blocks, weights)
+        emitter = _Emitter(selector, blocks, apart)
         for name, block in blocks.items():
             with closed_on_error(emitter.module.builder):
                 emitter.entry(name, program, block)
@@ -78,18 +73,11 @@ def lower(
 
 class _Emitter:
     def __init__(
-        self, selector: Selector, blocks: Mapping[str, Block], apart: list[Array] | None
+        self, selector: Selector, blocks: Mapping[str, Block], apart: Apart | None
     ) -> None:
         self.module, self._selector = Module(blocks, selector.kernel_type, apart), selector
         longest = selector.longest_name
         self._barriers = {x for block in blocks.values() for x in fusion_barriers(block, longest)}
-        weights = WeightBlock()
-        steps = (step for block in blocks.values() for step in block.walk())
-        self._stages = {
-            step: StageWriter(step, selector.kernel, self.module.define_routine, weights)
-            for step in steps
-            if isinstance(step, Stage)
-        }
 
     def entry(self, name: str, program: Program, block: Block) -> None:
         graph, builder = program.entries[name], self.module.builder
@@ -136,6 +124,8 @@ class _Emitter:
                 return constant(as_stored(state.initial))
             shape = [sizes.get(n, 0) if isinstance(n, str) else n for n in state.spec.shape]
             element = as_stored(np.zeros((), state.spec.dtype))
+            if 0 in shape:
+                return function[Value(TensorType(element.dtype, [*shape, *element.shape]))]
             extents = [*map(function.size, [*shape, *element.shape])]
             zeros: Expr = builder.emit_te(
                 topi.full, extents, element.dtype.name, 0, primfunc_name_hint=f"{PRIVATE}zeros"
@@ -156,20 +146,14 @@ class _Emitter:
         match step:
             case Check():
                 function.require(step.conditions)
-            case Copy(source, target):
-                function.values[target] = function.copy(source)
-            case Stage():
-                function.hint, types = "stage", [value.type for value in step.outputs]
-                results = function.call(self._stages[step].launch(), types or [TOKEN])
-                function.values.update(zip(step.outputs, results, strict=False))
-            case _:
+            case Call() | View() | ReadSizes() | Branch() | Loop():
                 function.hint = step.node.origin.name or kernel_name(step.node.op)
                 with located(step.node.origin):
                     results = self._node(function, step)
                 if step.node.op.defines:
                     function.fence()
                 for value, result in zip(step.node.outputs, results, strict=True):
-                    is_barrier = self.module.meets_passes and value in self._barriers
+                    is_barrier = value in self._barriers
                     function.computed(value, function.emit(result) if is_barrier else result)
 
     def _node(

@@ -17,7 +17,7 @@ from .finite_math import finite_forms
 from .layout import channels_last
 from .long_sums import block_long_sums, expose_long_sums
 from .parameters import seed_from_caller, weights_as_parameters
-from .pipeline import Pass, graph_pass, run
+from .pipeline import Pass, ProgramPass, graph_pass, run, run_on_program
 from .quantized_products import quantized_products
 from .recognize import recognize
 from .storage_types import widen_storage_types
@@ -26,7 +26,9 @@ from .wide_norms import widen_norms
 
 __all__ = [
     "CANONICALIZE",
+    "FOR_SESSIONS",
     "Pass",
+    "ProgramPass",
     "absorb",
     "block_long_sums",
     "cache_updates_as_scatters",
@@ -40,10 +42,14 @@ __all__ = [
     "quantized_products",
     "recognize_attention",
     "run",
+    "run_on_program",
     "seed_from_caller",
     "share_weights",
     "weights_as_parameters",
 ]
+
+FOR_SESSIONS = (caches_in_place, seed_from_caller)
+"""These come first for code whose caller owns the state and the seed, as a `Model` does."""
 
 CANONICALIZE = (inline_small_weights, split_complex, widen_norms, recognize, finite_forms)
 """What every back end starts with."""

@@ -4,7 +4,7 @@
                                       present = buffer'[:length + len(new)]
 
 The length becomes one more state: a tensor `[length, 0]` without elements. A call that finds no
-room fails before it has done anything, and a `Model` then doubles the buffer and calls again.
+room fails before it has changed anything, and a session then doubles the buffer and calls again.
 """
 
 from __future__ import annotations
@@ -12,14 +12,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..errors import no_room
+from ..errors import Failure
 from ..ir import Builder, Graph, Node, Program, Spec, State, Symbolic, TensorType, Value, dims, ops
 from ..ir.patterns import Rules, made_by, rule, var
 from ..ir.rewrite import Rewriter, rewrite
 from ..ir.types import INT8
-from .pipeline import Pass
+from .pipeline import Pass, ProgramPass
 
 
+@ProgramPass
 def caches_in_place(program: Program) -> Program:
     if not program.states:
         return program
@@ -96,16 +97,16 @@ def _with_capacity(program: Program, name: str, axes: Mapping[int, int]) -> Prog
         return replace(state, spec=replace(state.spec, shape=shape))
 
     states = list(map(roomy, program.states))
-    states.append(State(Spec(name, INT8, (name, 0)), None, capacity))
-    message = no_room(len(program.capacities))
-    grown = program.map(lambda graph: _Appender(graph, axes, message).rewritten())
-    return replace(grown, states=tuple(states), capacities=(*program.capacities, capacity))
+    states.append(State(Spec(name, INT8, (name, 0)), None, capacity, length_of=capacity))
+    is_full = Failure(f"the cache has no room for more of {name!r}", capacity=capacity)
+    grown = program.map(lambda graph: _Appender(graph, axes, is_full).rewritten())
+    return replace(grown, states=tuple(states))
 
 
 class _Appender(Rewriter):
-    def __init__(self, graph: Graph, axes: Mapping[int, int], message: str) -> None:
+    def __init__(self, graph: Graph, axes: Mapping[int, int], is_full: Failure) -> None:
         super().__init__()
-        self.old, self.axes, self.message = graph, axes, message
+        self.old, self.axes, self.is_full = graph, axes, is_full
         self.capacity = dims.symbol("capacity", unique=True)
         self.buffers: dict[int, Value] = {}
         """By position, each state's buffer as it is so far."""
@@ -151,7 +152,7 @@ class _Appender(Rewriter):
         return self._filled(i, length)
 
     def _filled(self, i: int, length: dims.Dim) -> Value:
-        ops.Require(dims.step(length - self.capacity - 1), self.message).emit()
+        ops.Require(dims.step(length - self.capacity - 1), self.is_full).emit()
         buffer, shape = self.buffers[i], [*self.buffers[i].shape]
         shape[self.axes[i]] = length
         return ops.Slice((0,) * buffer.rank, (1,) * buffer.rank, tuple(shape))(buffer)

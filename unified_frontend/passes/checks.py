@@ -36,7 +36,7 @@ def checks_as_sizes(graph: Graph) -> Graph:
             held = ops.reduce(ops.cast(inputs[0], "int8"), Fn.AND, keep=True)
             holds = current().fresh_symbol(signed=True)
             ops.Measure((holds,)).emit(ops.reshape(ops.cast(held & 1, INT64), [1]))
-            return ops.Require(1 - holds, node.op.message).emit()
+            return ops.Require(1 - holds, node.op.failure).emit()
 
     has_checks = any(isinstance(op, ops.Check) for op in operators)
     return Checker().graph(graph) if measured or has_checks else graph

@@ -11,11 +11,12 @@ from ..ir.ops.constant_values import constant_key
 from ..ir.ops.literals import SMALL
 from ..ir.patterns import Rules, made_by, rule
 from ..ir.rewrite import rewrite
-from .pipeline import Pass, graph_pass
+from .pipeline import Pass, ProgramPass, graph_pass
 
 _ALWAYS_FOLDED = 2**16  # elements
 
 
+@ProgramPass
 def share_weights(program: Program) -> Program:
     """Weights with equal contents become one in all entry points, as does what they fold to."""
     duplicates = program.weights.duplicates

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ..errors import InternalError, located
-from ..ir import Graph, Node
+from ..ir import Graph, Node, Program
 from ..ir.printer import describe
 from ..ir.verifier import verify
 
@@ -37,6 +37,16 @@ class Pass:
         return graph
 
 
+@dataclass(frozen=True)
+class ProgramPass:
+    """A pass over all entry points at once, as for the weights or the state that they share."""
+
+    transform: Callable[[Program], Program]
+
+    def __call__(self, program: Program) -> Program:
+        return self.transform(program)
+
+
 def graph_pass(
     *, requires: Sequence[Invariant] = (), ensures: Sequence[Invariant] = ()
 ) -> Callable[[Transform], Pass]:
@@ -47,6 +57,12 @@ def run(passes: Sequence[Pass], graph: Graph) -> Graph:
     for each in passes:
         graph = each(graph)
     return graph
+
+
+def run_on_program(passes: Sequence[Pass | ProgramPass], program: Program) -> Program:
+    for each in passes:
+        program = each(program) if isinstance(each, ProgramPass) else program.map(each)
+    return program
 
 
 def _check(graph: Graph, invariants: Sequence[Invariant]) -> None:

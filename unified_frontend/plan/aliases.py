@@ -1,8 +1,6 @@
-"""Alias analysis: which tensors may be updated in place, or handed to the caller."""
+"""Alias analysis: which tensors may be updated in place."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 from ..ir import Node, Region, Value, ops
 
@@ -17,12 +15,6 @@ def is_fresh(value: Value) -> bool:
     """Whether a kernel wrote it, so that it is no alias of an input or a constant."""
     node = unreshaped(value).node
     return node is not None and not (node.op.may_alias or isinstance(node.op, ops.Constant))
-
-
-def are_unshared(results: Sequence[Value]) -> list[bool]:
-    """For each result, whether it is fresh and no later result is an alias of it."""
-    claims = {unreshaped(value): position for position, value in enumerate(results)}
-    return [is_fresh(x) and claims[unreshaped(x)] == i for i, x in enumerate(results)]
 
 
 def in_place_updates(body: Region) -> dict[int, list[Node]]:

@@ -1,4 +1,4 @@
-"""Finds room for a stage's intermediate tensors, reusing what is no longer needed."""
+"""Finds room for an entry point's intermediate tensors, reusing what is no longer needed."""
 
 from __future__ import annotations
 

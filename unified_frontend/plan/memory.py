@@ -1,105 +1,166 @@
-"""Gives each tensor of a stage its place, and inserts the copies that remain necessary.
+"""Gives each tensor of an entry point its place, and inserts the copies that remain necessary.
 
-A tensor takes its place in an arena when it is made, and gives it back after its last reader. A
-stage's output is written straight to the caller's buffer. A loop keeps its carried values in the
+A tensor takes its place when it is made, and gives it back after its last reader. That place is in
+an arena if its size is known when the call starts, and else on the heap. The result of an entry
+point or of a branch is computed straight into its target. A loop keeps its carried values in the
 places of its own results.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import replace
+from itertools import takewhile
 
-from ..ir import Node, Region, Value, ops
+from ..ir import Dim, Graph, Node, Region, Symbolic, Value, dims, ops
 from .aliases import in_place_updates
 from .arena import Arenas, Span
-from .steps import Arena, Block, Branch, Call, Check, Copy, Loop, Place, ReadSizes, Stage, Step
+from .schedule import gives_nothing, with_early_checks
+from .steps import (
+    Allocate,
+    Arena,
+    Block,
+    Branch,
+    Call,
+    Check,
+    CheckRoom,
+    Copy,
+    Heap,
+    Loop,
+    MemoryPlan,
+    Move,
+    Place,
+    ReadSizes,
+    Release,
+    SetSizes,
+    Step,
+    open_sizes,
+)
+from .updates import state_updates, temporary_updates, with_late_updates
 
 
-def place_stage(
-    nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value], in_place: Set[Node]
-) -> Stage:
-    """Conditions on sizes from outside are left out, since the caller checks them earlier."""
-    allocator, targets = _Allocator(in_place), [Value(value.type) for value in outputs]
-    allocator.places |= {target: Place(x) for x, target in zip(outputs, targets, strict=True)}
-    _, own = _split_checks(nodes)
-    return allocator.stage(inputs, outputs, own, outputs, targets)
+def plan_memory(graph: Graph) -> MemoryPlan:
+    body, formulas = _without_computed_measures(graph.body)
+    graph = replace(graph, body=body)
+    body, old_states = with_late_updates(graph), [old for old, _ in graph.states]
+    inputs = body.params[: sum(spec.part_count for spec in graph.inputs)]
+    outputs = [Value(x.type) for x in body.results[: len(body.results) - len(old_states)]]
+    from_inputs = _symbols(inputs)
+    for symbol, formula in formulas.items():
+        from_inputs |= {symbol} if dims.symbols(formula) <= from_inputs else set()
+    results = [x for x in outputs if not x.type.symbols <= from_inputs]
+
+    in_place = temporary_updates(body).union(*state_updates(graph, body).values())
+    allocator = _Allocator(_symbols(body.params).union(formulas), in_place)
+    allocator.places |= {value: Place(value) for value in (*body.params, *outputs)}
+    allocator.places |= {value: Place(Heap(is_result=True)) for value in results}
+    nodes = with_early_checks(body.nodes)
+    steps = [*allocator.steps(nodes, body.results, [*outputs, *old_states], fresh={*outputs})]
+    checks = [*takewhile(lambda step: isinstance(step, Check), steps)]
+    steps = _with_room_checked(steps[len(checks) :], _symbols(body.results))
+    return MemoryPlan(
+        inputs,
+        graph.states,
+        body.params[-1] if graph.is_seeded else None,
+        outputs,
+        results,
+        formulas,
+        [step for step in checks if isinstance(step, Check)],
+        {Arena(unit): unit * count for unit, count in allocator.arenas.extents.items()},
+        steps,
+        allocator.places,
+    )
 
 
-def place_entry(body: Region, states: Sequence[Value], in_place: Set[Node]) -> Stage:
-    """The last results go to `states`, which are among the inputs, and the others to outputs."""
-    allocator = _Allocator(in_place)
-    outputs = [Value(x.type) for x in body.results[: len(body.results) - len(states)]]
-    allocator.places |= {value: Place(value) for value in outputs}
-    early, own = _split_checks(body.nodes)
-    return allocator.stage(body.params, outputs, early + own, body.results, [*outputs, *states])
+def _symbols(values: Iterable[Value]) -> frozenset[Symbolic]:
+    return dims.symbols(*(size for value in values for size in value.shape))
 
 
-def _split_checks(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
-    """The conditions on sizes from outside, and the other nodes."""
-    measured = {symbol for node in nodes for symbol in node.op.defines}
-    early = [
-        n for n in nodes if isinstance(n.op, ops.Require) and measured.isdisjoint(n.op.symbols)
-    ]
-    skipped = set(early)
-    return early, [node for node in nodes if node not in skipped]
+def _without_computed_measures(body: Region) -> tuple[Region, dict[Symbolic, Dim]]:
+    """Take out each `Measure` that only names a formula of known sizes, as `ops.as_size` does."""
+    known, formulas, dropped = {*_symbols(body.params)}, dict[Symbolic, Dim](), set[Node | None]()
+    for node in body.nodes:
+        if not isinstance(node.op, ops.Measure):
+            continue
+        (vector,) = node.inputs
+        fused = vector.made_by(ops.Fused)
+        sizes = (fused.body.results[0] if fused else vector).made_by(ops.Sizes)
+        if sizes and sizes.symbols <= known:
+            for name, size in zip(node.op.names, sizes.values, strict=True):
+                formulas[name] = size if dims.is_signed(name) else dims.maximum(size, 0)
+            known.update(node.op.names)
+            dropped.add(node)
+            if dropped.issuperset(body.readers[vector]):
+                dropped.add(vector.node)
+    nodes = [node for node in body.nodes if node not in dropped]
+    return Region(body.params, nodes, body.results), formulas
+
+
+def _with_room_checked(steps: list[Step], symbols: Set[Symbolic]) -> list[Step]:
+    """Check the room for the results as soon as their sizes are known and have been checked."""
+    position = 0
+    for i, step in enumerate(steps):
+        defines = step.node.op.defines if isinstance(step, ReadSizes | Branch | Loop) else ()
+        follows = position == i and isinstance(step, Check | Release)
+        if follows or not symbols.isdisjoint(defines):
+            position = i + 1
+    return [*steps[:position], CheckRoom(), *steps[position:]]
 
 
 class _Allocator:
-    def __init__(self, in_place: Set[Node]) -> None:
+    def __init__(self, known: Set[Symbolic], in_place: Set[Node]) -> None:
+        """`known` has the symbols whose values the call starts with."""
         self.places: dict[Value, Place] = {}
         self.arenas = Arenas()
         self._spans: dict[Place, Span] = {}
-        self._in_place = set(in_place)
+        self._known, self._in_place = known, set(in_place)
 
-    def stage(
+    def steps(
         self,
-        inputs: Sequence[Value],
-        outputs: Sequence[Value],
         nodes: Sequence[Node],
         results: Sequence[Value],
-        targets: Sequence[Value],
-    ) -> Stage:
-        """The first targets stand for the outputs, into which their results are computed."""
-        self.places |= {value: Place(value) for value in inputs}
-        made = {x for node in nodes if not isinstance(node.op, ops.Constant) for x in node.outputs}
-        for value, target in zip(results, targets[: len(outputs)], strict=False):
-            if (owner := self.owner(value)) in made:
-                self.places.setdefault(owner, self.places[target])
-        steps = list(self.steps(nodes, results, targets))
-        sizes = {Arena(unit): unit * count for unit, count in self.arenas.extents.items()}
-        return Stage(inputs, outputs, steps, self.places, sizes)
+        targets: Sequence[Value] | None,
+        fresh: Set[Value] = frozenset(),
+    ) -> Iterator[Step]:
+        """Compute the nodes, and bring the results to `targets`, of which `fresh` hold nothing yet.
 
-    def owner(self, value: Value) -> Value:
-        """The value whose memory this one is in."""
+        Without targets, the results last only until the next step.
+        """
+        made = {x for node in nodes if not isinstance(node.op, ops.Constant) for x in node.outputs}
+        for result, target in zip(results, targets or (), strict=False):
+            owner = self._owner(result)
+            if target in fresh and owner in made and self._can_hold(target, owner):
+                made.remove(owner)
+                self.places[owner] = self.places[target]
+        last_read = {self._owner(x): node for node in nodes for x in (*node.reads, *node.outputs)}
+        kept = {*map(self._owner, results)}
+        for node in nodes:
+            self._place(*node.reads)
+            yield from self._node(node)
+            for value in dict.fromkeys(map(self._owner, (*node.reads, *node.outputs))):
+                if value in made and value not in kept and last_read[value] is node:
+                    yield from self._release(value)
+        self._place(*results)
+        if targets is not None:
+            yield from self._parallel_copy(results, targets, fresh)
+        owners = dict.fromkeys(map(self._owner, results))
+        yield from self._release(*(value for value in owners if value in made))
+
+    def _owner(self, value: Value) -> Value:
+        """Return the value whose memory this one is in."""
         while value.made_by(ops.Reshape) or value.node in self._in_place:
             value = value.operands[0]
         return value
 
-    def steps(
-        self, nodes: Sequence[Node], results: Sequence[Value], targets: Sequence[Value] | None
-    ) -> Iterator[Step]:
-        """Compute the nodes, and copy the results to `targets`.
-
-        Without targets, the results last only until the next step.
-        """
-        last_read = {self.owner(x): node for node in nodes for x in (*node.reads, *node.outputs)}
-        kept, live = set(map(self.owner, results)), set[Value]()
-        for node in nodes:
-            if not isinstance(node.op, ops.Constant):
-                live.update(x for x in node.outputs if self.owner(x) is x)
-            self._place(*node.reads)
-            yield from self._node(node)
-            for value in dict.fromkeys(map(self.owner, (*node.reads, *node.outputs))):
-                if value in live and value not in kept and last_read[value] is node:
-                    self._release(value)
-        self._place(*results)
-        if targets is not None:
-            yield from self._parallel_copy(results, targets)
-        self._release(*(live & kept))
+    def _can_hold(self, target: Value, value: Value) -> bool:
+        """A loop replaces the memory of what it resizes, and data may decide too large a size."""
+        if isinstance(self.places[target].buffer, Heap):
+            return not ((loop := value.made_by(ops.While)) and loop.defines)
+        return value.type.symbols <= self._known
 
     def _node(self, node: Node) -> Iterator[Step]:
-        op = node.op
-        if isinstance(op, ops.Reshape) or node in self._in_place:
+        op, is_view = node.op, isinstance(node.op, ops.Reshape) or node in self._in_place
+        if is_view:
             self.places[node.outputs[0]] = self.places[node.inputs[0]]
         self._place(*node.outputs)
         match op:
@@ -110,39 +171,77 @@ class _Allocator:
             case ops.Measure():
                 yield ReadSizes(node)
             case ops.Case():
-                yield Branch(node, [self._block(branch, node.outputs) for branch in op.branches])
+                yield Branch(node, [self._branch(node, branch) for branch in op.branches])
             case ops.While():
                 yield from self._loop(node, op)
             case _:
-                yield Call(node, node in self._in_place)
+                for value in () if is_view else node.outputs:
+                    yield from self._allocate(value, like=value)
+                if not gives_nothing(node):
+                    yield Call(node, is_view)
+
+    def _branch(self, node: Node, region: Region) -> Block:
+        nodes = with_early_checks(region.nodes)
+        steps = [*self.steps(nodes, region.results, node.outputs, fresh={*node.outputs})]
+        steps.append(SetSizes(open_sizes(node, region.results)))
+        return Block(region.params, steps, region.results)
 
     def _loop(self, node: Node, op: ops.While) -> Iterator[Step]:
-        yield from map(Copy, node.inputs, node.outputs)
+        for first, carried in zip(node.inputs, node.outputs, strict=True):
+            yield from self._allocate(carried, like=first)
+            yield Copy(first, carried)
         for region in op.regions:
             self.places.update(zip(region.params, self._place(*node.outputs), strict=True))
         updates = in_place_updates(op.body)
         self._in_place.update(*updates.values())
-        condition, body = self._block(op.condition, None), self._block(op.body, node.outputs)
-        yield Loop(node, condition, body, list(updates))
+        test = [*self.steps(with_early_checks(op.condition.nodes), op.condition.results, None)]
 
-    def _block(self, region: Region, targets: Sequence[Value] | None) -> Block:
-        steps = list(self.steps(region.nodes, region.results, targets))
-        return Block(region.params, steps, region.results)
+        # A value that changes its size goes to new memory, which then replaces the old.
+        resized = {
+            carried: self._spare(result, on_heap=True)
+            for carried, param, result in zip(
+                node.outputs, op.body.params, op.body.results, strict=True
+            )
+            if not carried.type.symbols.isdisjoint(op.defines) and self._owner(result) is not param
+        }
+        nodes, targets = with_early_checks(op.body.nodes), [resized.get(x, x) for x in node.outputs]
+        steps = [*self.steps(nodes, op.body.results, targets, fresh={*resized.values()})]
+        for carried, new in resized.items():
+            old_heap, new_heap = self.places[carried].buffer, self.places[new].buffer
+            assert isinstance(old_heap, Heap) and isinstance(new_heap, Heap)
+            steps += [Release(old_heap), Move(new_heap, old_heap)]
+        steps.append(SetSizes(open_sizes(node, op.body.results)))
+        condition = Block(op.condition.params, test, op.condition.results)
+        yield Loop(node, condition, Block(op.body.params, steps, op.body.results), list(updates))
 
-    def _parallel_copy(self, sources: Sequence[Value], targets: Sequence[Value]) -> Iterator[Copy]:
-        """As in `a, b = b, a`: a source in the place of another target goes to a spare first."""
-        overwritten, copies, spares = self._place(*targets), [], []
-        for source, target in zip(sources, targets, strict=True):
-            if self.places[source] is self.places[target]:
-                continue
+    def _parallel_copy(
+        self, sources: Sequence[Value], targets: Sequence[Value], fresh: Set[Value]
+    ) -> Iterator[Step]:
+        """As in `a, b = b, a`: a source in the place of another target goes to a spare first.
+
+        All memory is allocated before any target is overwritten, since allocating can fail.
+        """
+        pairs = zip(sources, targets, strict=True)
+        moves = [(a, b) for a, b in pairs if self.places[a] is not self.places[b]]
+        overwritten, copies, spares = {self.places[target] for _, target in moves}, [], []
+        for source, target in moves:
+            if target in fresh:
+                yield from self._allocate(target, like=source)
             if self.places[source] in overwritten:
-                spares.append(spare := Value(source.type))
-                self._place(spare)
+                spares.append(spare := self._spare(source))
+                yield from self._allocate(spare, like=source)
                 yield Copy(source, spare)
                 source = spare
             copies.append(Copy(source, target))
         yield from copies
-        self._release(*spares)
+        yield from self._release(*spares)
+
+    def _spare(self, like: Value, *, on_heap: bool = False) -> Value:
+        spare = Value(like.type)
+        if on_heap:
+            self.places[spare] = Place(Heap())
+        self._place(spare)
+        return spare
 
     def _place(self, *values: Value) -> list[Place]:
         for value in values:
@@ -150,13 +249,21 @@ class _Allocator:
                 continue
             if value.made_by(ops.Constant):
                 self.places[value] = Place(value)
-            else:
+            elif value.type.symbols <= self._known:
                 span = self.arenas.take(value.type)
                 self.places[value] = Place(Arena(span.unit), span.unit * span.start)
                 self._spans[self.places[value]] = span
+            else:
+                self.places[value] = Place(Heap())
         return [self.places[value] for value in values]
 
-    def _release(self, *values: Value) -> None:
-        for value in values:
-            if span := self._spans.pop(self.places[value], None):
-                self.arenas.release(span)
+    def _allocate(self, value: Value, *, like: Value) -> Iterator[Step]:
+        if isinstance(heap := self.places[value].buffer, Heap):
+            yield Allocate(heap, like.type.nbytes)
+
+    def _release(self, *values: Value) -> Iterator[Step]:
+        for place in map(self.places.__getitem__, values):
+            if isinstance(place.buffer, Heap):
+                yield Release(place.buffer)
+            else:
+                self.arenas.release(self._spans.pop(place))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ..ir import Dim, Node, Value, ops
+from ..ir import Dim, Node, Symbolic, Value, ops
 
 
 @dataclass(frozen=True)
@@ -15,22 +15,14 @@ class Call:
 
     node: Node
     in_place: bool = False
-    """Its results overwrite its first operands."""
+    """Whether its results overwrite its first operands."""
 
 
 @dataclass(frozen=True)
 class View:
-    """A result in the memory of the first operand: of a reshape, or of a finished update."""
+    """Give a reshape the memory of its operand."""
 
     node: Node
-
-
-@dataclass(frozen=True)
-class Copy:
-    """Give `target` the elements of `source`."""
-
-    source: Value
-    target: Value
 
 
 @dataclass(frozen=True)
@@ -68,35 +60,72 @@ class Loop:
 
 @dataclass(frozen=True)
 class Arena:
-    """Scratch memory, which is handed out in multiples of `unit` bytes."""
+    """Memory that a call takes when it starts. It is handed out in multiples of `unit` bytes."""
 
     unit: Dim
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
-    """An address: in an arena, or in an input, an output or a constant of the stage."""
+class Heap:
+    """Memory for one tensor whose size is not known when the call starts."""
 
-    buffer: Arena | Value
-    offset: Dim = 0
+    is_result: bool = False
+    """Whether the caller gets it."""
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
-    """Steps in which every tensor has a fixed place, so that they need no allocator.
+class Place:
+    """An address: in an arena, on the heap, or in an input, an output, a state or a constant."""
 
-    The copies that put results and carried values where they belong are among the steps.
-    """
-
-    inputs: Sequence[Value]
-    outputs: Sequence[Value]
-    steps: Sequence[Step]
-    places: Mapping[Value, Place]
-    arenas: Mapping[Arena, Dim]
-    """The size of each, in bytes."""
+    buffer: Arena | Heap | Value
+    offset: Dim = 0
 
 
-Step: TypeAlias = Call | View | Copy | Check | ReadSizes | Branch | Loop | Stage
+# The remaining steps occur only in a `MemoryPlan`.
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Give `target` the elements of `source`."""
+
+    source: Value
+    target: Value
+
+
+@dataclass(frozen=True)
+class Allocate:
+    heap: Heap
+    size: Dim
+
+
+@dataclass(frozen=True)
+class Release:
+    heap: Heap
+
+
+@dataclass(frozen=True)
+class Move:
+    """Give `target` the memory of `source`, without a copy."""
+
+    source: Heap
+    target: Heap
+
+
+@dataclass(frozen=True)
+class SetSizes:
+    """Assign the sizes that a branch or a step of a loop decides, all at once."""
+
+    sizes: Sequence[tuple[Symbolic, Dim]]
+
+
+@dataclass(frozen=True)
+class CheckRoom:
+    """Fail the call unless each new state and each result fits the room that the caller allows."""
+
+
+Step: TypeAlias = (Call | View | Check | ReadSizes | Branch | Loop) | (
+    Copy | Allocate | Release | Move | SetSizes | CheckRoom
+)
 
 
 @dataclass(frozen=True)
@@ -108,10 +137,38 @@ class Block:
     results: Sequence[Value]
 
     def walk(self) -> Iterator[Step]:
-        """Every step, in branches and loops too, but not inside stages."""
+        """Yield every step, in branches and loops too."""
         for step in self.steps:
             yield step
             if isinstance(step, Branch | Loop):
                 blocks = step.blocks if isinstance(step, Branch) else (step.condition, step.body)
                 for block in blocks:
                     yield from block.walk()
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryPlan:
+    """An entry point in which every tensor has its place. A new state replaces the old in place."""
+
+    inputs: Sequence[Value]
+    states: Sequence[tuple[Value, Value]]
+    """Each state before and after the call."""
+    seed: Value | None
+    outputs: Sequence[Value]
+    results: Sequence[Value]
+    """The outputs that the call allocates, because the inputs' shapes do not give their sizes."""
+    formulas: Mapping[Symbolic, Dim]
+    """The further symbols that have a value when the call starts."""
+    checks: Sequence[Check]
+    """These come before anything is allocated."""
+    arenas: Mapping[Arena, Dim]
+    """The size of each, in bytes."""
+    steps: Sequence[Step]
+    places: Mapping[Value, Place]
+
+
+def open_sizes(node: Node, values: Sequence[Value]) -> list[tuple[Symbolic, Dim]]:
+    """Pair each size that a branch or a loop decides with its value, if it gives these tensors."""
+    pairs = zip(node.outputs, values, strict=True)
+    sizes = {a: b for x, y in pairs for a, b in zip(x.shape, y.shape, strict=True)}
+    return [(symbol, sizes[symbol]) for symbol in node.op.defines if symbol in sizes]

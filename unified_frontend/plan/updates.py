@@ -39,13 +39,17 @@ def _after(nodes: list[Node], update: Node, earlier: Set[Node]) -> list[Node]:
 
 
 def _failing(body: Region) -> list[Node]:
-    """The nodes that can fail a call. Conditions on the inputs' sizes are checked first."""
+    """List the nodes that can fail a call. Conditions on the inputs' sizes are checked first.
+
+    A loop can be interrupted, and a size that data decides may exceed the room for a result.
+    """
     measured = {symbol for node in body.nodes for symbol in node.op.defines}
 
     def can_fail(node: Node) -> bool:
-        inner = (each for region in node.op.regions for each in region.walk())
-        is_late = isinstance(node.op, ops.Require) and not measured.isdisjoint(node.op.symbols)
-        return is_late or any(each.op.has_effect for each in inner)
+        if isinstance(node.op, ops.Require):
+            return not measured.isdisjoint(node.op.symbols)
+        inner = [node, *(each for region in node.op.regions for each in region.walk())]
+        return any(x.op.has_effect or x.op.defines or isinstance(x.op, ops.While) for x in inner)
 
     return list(filter(can_fail, body.nodes))
 

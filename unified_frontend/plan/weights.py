@@ -9,7 +9,7 @@ import numpy as np
 
 from ..ir import Array, TensorType, Value, dims, ops
 from ..ir.types import UINT8
-from ..system.memory import ALIGNMENT, aligned_empty
+from ..system.memory import ALIGNMENT, aligned_zeros
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Packed:
     layout: str = "row-major"
     """Names `pack`. With the two types, it must determine what `pack` does."""
     pack: Callable[[Array], Array] = np.asarray
+    """It must pickle, since the cache keeps it with a kernel."""
 
     @property
     def key(self) -> Hashable:
@@ -38,7 +39,7 @@ class Packed:
 
 
 class WeightBlock:
-    """The weights of all stages of a program, each once. Code knows only their offsets."""
+    """The weights of all entry points of a program, each once. Code knows only their offsets."""
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, tuple[int, Packed]] = {}
@@ -54,11 +55,11 @@ class WeightBlock:
 
     @property
     def type(self) -> TensorType:
-        return TensorType(UINT8, [self._size + 1])  # TVM cannot save an empty constant
+        return TensorType(UINT8, [self._size])
 
     def load(self) -> Array:
         """Compute and pack one weight at a time, straight into the block."""
-        block = aligned_empty(self._size + 1)
+        block = aligned_zeros(self._size)
         for offset, weight in self._entries.values():
             array = weight.load()
             np.copyto(np.ndarray(array.shape, array.dtype, block, offset), array)

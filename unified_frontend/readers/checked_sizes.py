@@ -14,7 +14,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 
-from ..errors import AssumptionError
 from ..ir import Dim, Graph, Node, Symbolic, Value, dims, ops
 from ..ir.rewrite import Rewriter
 from ..ir.signature import respecified
@@ -38,7 +37,7 @@ def _checks(graph: Graph) -> Iterator[tuple[Dim, Node]]:
     """The sizes that are zero in every valid call."""
     for node in graph.body.nodes:
         if isinstance(node.op, ops.Require | ops.Check):
-            if node.op.message.endswith(AssumptionError.ENDINGS):
+            if node.op.failure.assumption:
                 return  # What follows holds only for the calls that meet the assumption.
             if isinstance(node.op, ops.Require):
                 yield node.op.zero, node

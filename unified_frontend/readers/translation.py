@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from ..errors import AssumptionError, FrontendError, UnsupportedError, ensure, located, printable
+from ..errors import Failure, FrontendError, UnsupportedError, ensure, located, printable
 from ..ir import (
     MAIN,
     Array,
@@ -28,6 +28,7 @@ from ..ir import (
     ops,
 )
 from ..ir.assumptions import ANY_RANK, Assumptions, Variation
+from ..ir.ops.checks import GIVE_SIZES
 from ..ir.signature import Scaling
 from ..ir.trees import Trees
 from ..library.rules import Parameters, Rule, as_results, call, refuse_attributes
@@ -155,7 +156,7 @@ class Translation:
     def placeholder(self, name: str, dtype: DTypeLike) -> tuple[Spec, list[Value]]:
         """An input or output of unknown rank. The graph then fails each call, to get another."""
         if not self._is_placeholder:
-            ops.Require(1, f"{name!r} has no shape: {AssumptionError.ADVICE}").emit()
+            ops.Require(1, Failure(f"{name!r} has no shape: {GIVE_SIZES}", "rank")).emit()
         self._is_placeholder = True
         value = Value(TensorType(dtype, [self.builder.fresh_symbol()]))
         return Spec(name, value.dtype, ANY_RANK), [value]

@@ -1,9 +1,8 @@
-"""Calling, saving and opening a compiled model. That needs TVM's runtime, and not its compiler."""
+"""Calls, saves and opens a compiled model. For a CPU, that needs nothing of TVM."""
 
 from .host import Platform
 from .interface import Interface
-from .library import Library
-from .machine import RunOptions, thread_count
+from .library import Library, RunOptions
 from .model import Model
 
-__all__ = ["Interface", "Library", "Model", "Platform", "RunOptions", "thread_count"]
+__all__ = ["Interface", "Library", "Model", "Platform", "RunOptions"]

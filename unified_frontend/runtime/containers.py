@@ -1,15 +1,47 @@
-"""Sequences and optionals as a caller holds them, to and from the tensors that `Spec` describes."""
+"""Inputs and outputs as a caller holds them, to and from the tensors that `Spec` describes."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
-from ..ir import Array, Spec
-from .inputs import as_array, is_collection
+from ..ir import Array, DType, Spec
+from ..ir.types import as_stored, from_stored
+from ..system.memory import aligned_zeros
+from .inputs import OnDevice, as_array, checked, is_collection
+
+
+def is_plain(spec: Spec) -> bool:
+    """Whether the caller's array is the very tensor that the code takes or gives."""
+    element = as_stored(np.zeros((), spec.dtype))
+    return spec.part_count == 1 and (element.dtype, element.shape) == (spec.dtype, ())
+
+
+def tensors_of(spec: Spec, value: Any) -> Sequence[Array | OnDevice]:
+    """Check an input, and return its parts."""
+    return to_parts(spec, value) if spec.part_count > 1 else [checked(spec, value)]
+
+
+def output(spec: Spec, stored: Sequence[Array]) -> Any:
+    """Make an output of its parts, as the code gave them."""
+    parts = [*stored]
+    parts[spec.is_optional] = from_stored(parts[spec.is_optional], spec.dtype)
+    return from_parts(spec, parts)
+
+
+def zeros(shape: Sequence[int], dtype: DType) -> Array:
+    """Make a tensor for a state, aligned as a vector is."""
+    return aligned_zeros(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+
+def copy(array: Array) -> Array:
+    copied = zeros(array.shape, array.dtype)
+    copied[...] = array
+    return copied
 
 
 def to_parts(spec: Spec, value: Any) -> list[Array]:

@@ -10,9 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import tvm_ffi
-
-from ..interop import tvm_runtime
+from ..system.triples import architecture_and_system
 
 _LINUX_NAMES = {
     "sse3": "pni",
@@ -41,27 +39,34 @@ class Platform:
     """DLPack's number for it, unless it is the CPU."""
 
     @staticmethod
-    def of(target: Any) -> Platform:
-        from . import platforms
+    def of(target: dict[str, Any]) -> Platform:
+        """Ask LLVM what a TVM target needs, whose CPU has a triple."""
+        from ..interop import llvm
 
-        return Platform(*platforms.needs(target))
-
-    @property
-    def device(self) -> Any:
-        return None if self.device_type is None else tvm_ffi.device(self.device_type, 0)
+        return Platform(target, *llvm.needs(target))
 
     def obstacle(self) -> str | None:
-        """Why the code cannot run on this machine, if it cannot."""
+        """Say why the code cannot run on this machine, if it cannot."""
+        if self.system != (here := " ".join(architecture_and_system(_own_triple()))):
+            return f"it was built for {self.system}, and this machine is {here}"
         flags = {_plain(flag) for flag in processor().get("flags", "").split()}
-        has_features = all(_plain(_LINUX_NAMES.get(x, x)) in flags for x in self.features)
-        if not has_features or self.system != f"{platform.machine()} {platform.system().lower()}":
-            from . import platforms
+        if not all(_plain(_LINUX_NAMES.get(x, x)) in flags for x in self.features):
+            from ..interop import llvm
 
-            if reason := platforms.obstacle(self.target):
-                return reason
-        if self.device is None or tvm_runtime.has_device(self.device):
-            return None
-        return f"it was built for {self.target['kind']}, and this machine has no such device"
+            if missing := ", ".join(sorted({*self.features} - llvm.own_features())):
+                return f"it needs another CPU\nThe features that this machine lacks: {missing}"
+        if self.device_type is not None:
+            from ..interop import tvm_runtime
+
+            if not tvm_runtime.has_device(self.device_type):
+                return (
+                    f"it was built for {self.target['kind']}, and this machine has no such device"
+                )
+        return None
+
+
+def _own_triple() -> str:
+    return f"{platform.machine()}-{platform.system()}".lower()
 
 
 @functools.cache

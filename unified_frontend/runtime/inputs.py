@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tvm_ffi
 
 from ..errors import AssumptionError, InputError, listed
-from ..interop.tensors import copied, foreign_array
+from ..interop.dlpack import foreign_array
 from ..ir import Array, Spec, dims, types
 from ..ir.assumptions import ANY_RANK
 from ..ir.types import as_stored
@@ -23,8 +22,10 @@ _HOSTS = (1, 3, 11)  # DLPack's CPU, and its pinned memory for CUDA and ROCm
 class OnDevice:
     """A DLPack tensor that the host cannot read, as `main` takes it; see `types.stored`."""
 
-    def __init__(self, spec: Spec, tensor: Any) -> None:
-        self._name, self._tensor = spec.name, tensor
+    def __init__(self, spec: Spec, value: Any) -> None:
+        from ..interop.tensors import from_device
+
+        self._name, self._tensor = spec.name, (tensor := from_device(value))
         self.dtype, self.shape = np.dtype(str(tensor.dtype)), tuple(tensor.shape)
         sample = as_stored(np.zeros((), spec.dtype))
         rank = len(self.shape) - sample.ndim
@@ -32,6 +33,8 @@ class OnDevice:
             self.dtype, self.shape = spec.dtype, self.shape[:rank]
 
     def as_argument(self, device: Any) -> Any:
+        from ..interop.tensors import copied
+
         tensor = self._tensor
         if device is None or tensor.device != device:
             where = f"is on {tensor.device}, but the model runs on {device or 'the CPU'}"
@@ -135,7 +138,7 @@ def as_array(spec: Spec, value: Any) -> Array | OnDevice:
         raise InputError(f"the input {spec.name!r} is a dictionary: pass arrays by name with **")
     try:
         if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _HOSTS:
-            return OnDevice(spec, tvm_ffi.from_dlpack(value))
+            return OnDevice(spec, value)
         is_python = isinstance(value, int | float | complex) or is_collection(value)
         if hasattr(value, "__array__") or not is_python:
             return foreign_array(value)

@@ -2,53 +2,54 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from ..errors import FrontendError
-from ..interop import tvm_runtime
-from ..ir import Array
-from ..system.files import File
+from ..ir import Array, Origin
 from .host import Platform
 from .interface import Interface
+
+T = TypeVar("T")
+_load_numbers = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """What `compile` and `Model.open` take that does not change what is saved."""
+
+    threads: int | None = None
+    seed: int | None = None
+    outputs_on_device: bool = False
 
 
 @dataclass(frozen=True)
 class Library:
     interface: Interface
     platform: Platform
-    code: Callable[[], bytes]
-    """Gives the shared library. It may have to link it first."""
+    code: bytes
+    """A shared library."""
     weights: Sequence[Array] = ()
-    in_memory: Any = None
-    """TVM's own module, which runs without being linked."""
-    file: File | None = None
-    """What the weights are views of."""
+    origins: Sequence[Origin] = ()
+    """The source nodes that a profile of the first entry point times. They are not saved."""
 
-    def load(self) -> Any:
-        """A TVM module, which is unloaded when it is dropped."""
-        if self.in_memory is not None:
-            return self.in_memory
+    def load(self, open_path: Callable[[str], T]) -> T:
+        """Give the code a path that no library has had, since `dlopen` knows one by its path."""
         try:
-            return _load(self.code())
+            if not hasattr(os, "memfd_create"):
+                with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                    Path(folder, "model.so").write_bytes(self.code)
+                    return open_path(os.path.join(folder, "model.so"))
+            with open(os.memfd_create("model"), "wb") as copy:
+                copy.write(self.code)
+                copy.flush()
+                # Descriptors are reused, so a number is spelled into the path in `/` and `./`.
+                detour = f"{next(_load_numbers):b}".replace("1", "./").replace("0", "/")
+                return open_path(f"/proc/self/fd/{detour}{copy.fileno()}")
         except (OSError, RuntimeError) as error:
             raise FrontendError(f"it cannot be loaded: {error}") from error
-
-
-def _load(code: bytes) -> Any:
-    """From a copy under a new name, since `dlopen` knows a library by its name and by its inode."""
-    load = tvm_runtime.function("ffi.ModuleLoadFromFile")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.so")
-        if not hasattr(os, "memfd_create"):
-            path.write_bytes(code)
-            return load(str(path))
-        with open(os.memfd_create("model"), "wb") as copy:  # the folder may not allow code
-            copy.write(code)
-            copy.flush()
-            path.symlink_to(f"/proc/self/fd/{copy.fileno()}")
-            return load(str(path))

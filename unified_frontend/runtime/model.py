@@ -2,47 +2,51 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NoReturn
+from typing import Any
 
-from ..errors import FrontendError, located, printable
-from ..ir import Spec
-from . import saving
-from .entry_point import EntryPoint
-from .library import Library
-from .machine import Machine, RunOptions
-from .state import State
-from .variants import Call, Rebuilder, Variants
+from ..errors import located, printable
+from ..ir import Array, Spec
+from ..system.cores import thread_count
+from . import containers, saving
+from .engine import Engine, ForeignEngine, Function
+from .entry_point import EntryPoint, Unflatten
+from .library import Library, RunOptions
+from .native import NativeEngine
+from .session import Session
+from .variants import Rebuilder, Variants
 
 
 class Model:
     """Call it with its inputs, by position or by name, and get a tuple of arrays.
 
-    Several threads may call it at once, except that a model with state takes one call at a time.
-    It comes from `compile` or from `Model.open`; the constructor is not public.
+    It is one session of its code, and takes one call at a time if it has state. Otherwise several
+    threads may call it at once. It comes from `compile`, `Model.open`, `session` or `fork`; the
+    constructor is not public.
     """
 
     def __init__(
-        self, library: Library, options: RunOptions, rebuilder: Rebuilder | None = None
+        self,
+        library: Library,
+        options: RunOptions,
+        rebuilder: Rebuilder | None = None,
+        unflatten: Unflatten | None = None,
     ) -> None:
-        self._machine, interface = Machine(library, options), library.interface
-        self._state = State(self._machine, interface, options.seed)
-        points = [
-            EntryPoint(signature, self._machine, self._state, interface.state_count)
-            for signature in interface.entries
-        ]
-        named = interface.entries[: len(points) - interface.variant_count]
-        self._entries = {x.name: point for x, point in zip(named, points, strict=False)}
-        self._main, self._variants = points[0], None
-        if rebuilder or interface.variant_count:
-            start = functools.partial(_started, options, self._state)
-            # The copy avoids a reference cycle, so that dropping the model frees it at once.
-            calls = [point._call for point in (copy.copy(self._main), *points[len(named) :])]
-            self._variants = self._main._variants = Variants(self.inputs, calls, start, rebuilder)
+        code = _Code(library, options, rebuilder, unflatten)
+        self._start(code, code.new_session())
+
+    def _start(self, code: _Code, session: Session) -> Model:
+        self._code, self._session = code, session
+        interface = code.library.interface
+        self._entries = {
+            x.name: EntryPoint(x, function, session, interface.state.count > 0, code.unflatten)
+            for x, function in zip(interface.entries, code.functions, strict=False)
+        }
+        self._main = next(iter(self._entries.values()))
+        return self
 
     @classmethod
     def open(
@@ -56,19 +60,19 @@ class Model:
         """Load what `save` wrote. The file is native code, to be trusted like any library."""
         saved = saving.read(path)
         with located(printable(str(path))):
-            model = cls(saved.library, RunOptions(threads, seed, outputs_on_device))
-        model._state.restore(saved.state)
-        return model
+            return _restored(saved, RunOptions(threads, seed, outputs_on_device))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file with the code, the weights, the names and the present state."""
-        with self._state.lock:
-            state = self._state.arrays()
-        joined = self._variants and self._variants.joined()
-        saving.write(path, saving.Saved(joined or self._machine.library, state))
+        saving.write(path, self._saved())
 
-    def __reduce__(self) -> NoReturn:
-        raise FrontendError("a Model cannot be pickled or copied: save it, and Model.open the file")
+    def __reduce__(self) -> tuple[Any, ...]:
+        data = saving.to_bytes(self._saved())
+        return _unpickled, (data, self._code.options, self._session.draws)
+
+    def _saved(self) -> saving.Saved:
+        joined = self._code.variants and self._code.variants.joined()
+        return saving.Saved(joined or self._code.library, self._session.stored())
 
     @property
     def inputs(self) -> tuple[Spec, ...]:
@@ -84,23 +88,93 @@ class Model:
         """The entry points by name. Calling the model calls the first."""
         return MappingProxyType(self._entries)
 
-    def reset(self) -> None:
-        """Start the model's state and its random numbers over."""
-        self._machine.virtual_machine()
-        with self._state.lock:
-            self._state.reset()
-
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        return self._main(*inputs, **named)
+        return self._main.call(inputs, named)
 
     def apply(self, /, *arguments: Any, **named: Any) -> Any:
         """Call a model from a JAX export with its function's pytrees, and get that one's result."""
         return self._main.apply(*arguments, **named)
 
+    def reset(self) -> None:
+        """Start the state and the random numbers over."""
+        self._session.reset()
+
+    def session(self) -> Model:
+        """Return a model with a blank state of its own, which shares the code and the weights."""
+        return object.__new__(Model)._start(self._code, self._code.new_session())
+
+    def fork(self) -> Model:
+        """Return a session that starts from a copy of this one's state."""
+        return object.__new__(Model)._start(self._code, self._session.fork())
+
+    def truncate(self, length: int) -> None:
+        """Keep the first `length` positions of each KV cache that grows."""
+        self._session.truncate(length)
+
+    def select(self, rows: Sequence[int]) -> None:
+        """Reorder, drop or repeat the rows of the state's batch, as beam search does."""
+        self._session.select(rows, [x for each in self._entries.values() for x in each.inputs])
+
+    def get_state(self) -> dict[str, Array]:
+        """Copy the state, by the names of the carried inputs or of the variables."""
+        return self._session.get_state()
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Replace the tensors of the state that are named by copies of these."""
+        self._session.set_state(state)
+
     def __repr__(self) -> str:
         return f"Model{self._main}"
 
 
-def _started(options: RunOptions, state: State, library: Library) -> Call:
-    """Load a further build. A model that has any keeps no tensors, so it shares only the seed."""
-    return EntryPoint(library.interface.entries[0], Machine(library, options), state, 0)._call
+class _Code:
+    """What the sessions of a model share."""
+
+    def __init__(
+        self,
+        library: Library,
+        options: RunOptions,
+        rebuilder: Rebuilder | None,
+        unflatten: Unflatten | None,
+    ) -> None:
+        self.library, self.options, self.unflatten = library, options, unflatten
+        self.engine, interface = _engine(library, options), library.interface
+        functions = [*map(self.engine.function, interface.entries)]
+        count = len(functions) - interface.variant_count
+        self.functions, self.variants = functions[:count], None
+        """A function for each entry point."""
+        if rebuilder or interface.variant_count:
+            start = functools.partial(_first_function, options)
+            builds = [functions[0], *functions[count:]]
+            self.variants = Variants(interface.entries[0].inputs, builds, start, rebuilder)
+            self.functions[0] = self.variants.call
+
+    def new_session(self) -> Session:
+        return Session(self.engine, self.library.interface.state, self.options.seed)
+
+
+def _engine(library: Library, options: RunOptions) -> Engine:
+    threads = thread_count(options.threads)
+    if obstacle := library.platform.obstacle():
+        return ForeignEngine(obstacle)
+    if library.interface.is_native:
+        return NativeEngine(library, threads)
+    from .virtual_machine import VmEngine
+
+    return VmEngine(library, threads, options.outputs_on_device)
+
+
+def _first_function(options: RunOptions, library: Library) -> Function:
+    return _engine(library, options).function(library.interface.entries[0])
+
+
+def _restored(saved: saving.Saved, options: RunOptions) -> Model:
+    model = Model(saved.library, options)
+    model._session.restore([*map(containers.copy, saved.state)])
+    return model
+
+
+def _unpickled(data: bytes, options: RunOptions, draws: int) -> Model:
+    model = _restored(saving.from_bytes(data), options)
+    model._session.draws = draws
+    return model

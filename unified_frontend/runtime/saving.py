@@ -1,17 +1,15 @@
-"""The file of a saved model: a shared library, the weights, a JSON record, and a footer.
+"""The file of a saved model: a shared library, the weights, the state, a JSON record and a footer.
 
 A loader ignores what follows a library, and the record can be checked without running any of it.
 """
 
 from __future__ import annotations
 
-import base64
 import dataclasses
 import json
 import math
 import os
 import re
-import secrets
 import struct
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,17 +21,17 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import FrontendError, ensure, located, printable
+from ..errors import Failure, FrontendError, ensure, located, printable
 from ..ir import Array, Spec
 from ..ir.trees import Tree, Trees
-from ..system.files import File, digest
-from ..system.memory import ALIGNMENT
+from ..system.files import File, digest, replace_file
+from ..system.memory import ALIGNMENT, aligned_empty
+from . import earlier_formats
 from .host import Platform
-from .interface import Interface, Signature
+from .interface import Interface, NativeOutput, Signature, StateLayout
 from .library import Library
 
 VERSION = 5
-_EARLIER_VERSIONS = (1, 4)
 _MAGIC = b"UFMODEL\n"
 _LIBRARY = re.compile(rb"\x7fELF|\xcf\xfa\xed\xfe")  # how one starts on Linux, and on macOS
 _SIDES = ("inputs", "outputs")
@@ -44,7 +42,7 @@ _FOOTER = struct.Struct("<QII8s")  # the record's length, a CRC-32, the version,
 class Saved:
     library: Library
     state: Sequence[Array] = ()
-    """Empty for the initial state."""
+    """It is empty for the initial state."""
     notes: Mapping[str, Any] = field(default_factory=dict)
     """What the cache knows of an entry."""
 
@@ -57,52 +55,34 @@ def is_library(path: Path) -> bool:
 
 
 def write(name: str | os.PathLike[str], saved: Saved, *, is_durable: bool = True) -> None:
-    library = saved.library
     with _file(name) as path:
         ensure(path.is_file() or not path.exists(), "it is no regular file, so it is not replaced")
-        if library.file:
-            library.file.check_unchanged()
-        code = library.code()
-        parts: list[bytes | memoryview] = [code]
-        weights, end = [], len(code)
-        for array in library.weights:
-            offset = end + -end % ALIGNMENT
-            parts += [bytes(offset - end), array.reshape(-1).view(np.uint8).data]
-            weights.append({"dtype": array.dtype.name, "shape": array.shape, "offset": offset})
-            end = offset + array.nbytes
-        layout = {"library": len(code), "weights": weights, "blake3": digest(*parts)}
-        record = json.dumps(_record(saved) | layout).encode()
-        parts += [record, _FOOTER.pack(len(record), zlib.crc32(record), VERSION, _MAGIC)]
-        draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
-        try:
-            with draft.open("xb") as file:
-                file.writelines(parts)
-                file.flush()
-                if is_durable:
-                    os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        replace_file(path, _parts(saved), is_durable=is_durable)
 
 
-def read(name: str | os.PathLike[str]) -> Saved:
+def read(name: str | os.PathLike[str], *, is_mapped: bool = False) -> Saved:
+    """Only a file that nobody will overwrite may be mapped: that would crash a running call."""
     with _file(name) as path:
         ensure(path.is_file() or not path.exists(), "it is no regular file")
-        file = File(path)
-        body, record, version = _split(file.data)
-        try:
-            saved = _saved(json.loads(record), version, body, file)
-            obstacle = saved.library.platform.obstacle()
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise FrontendError(f"its record is not one of version {version}") from error
-        if obstacle:
+        saved = _parsed(File(path).data if is_mapped else _copied(path))
+        if obstacle := saved.library.platform.obstacle():
             raise FrontendError(f"compile the model for this machine: {obstacle}")
         return saved
 
 
+def to_bytes(saved: Saved) -> bytes:
+    return b"".join(_parts(saved))
+
+
+def from_bytes(data: bytes) -> Saved:
+    aligned = aligned_empty(len(data)).data
+    aligned[:] = data
+    return _parsed(aligned)
+
+
 @contextmanager
 def _file(name: str | os.PathLike[str]) -> Iterator[Path]:
-    """The path, in a context that reports each failure as an error with the file's name."""
+    """Give the path, in a context that reports each failure as an error with the file's name."""
     if not isinstance(name, str | os.PathLike):
         raise FrontendError(f"a saved model needs a path, not {type(name).__name__}")
     with located(printable(str(name))):
@@ -113,13 +93,67 @@ def _file(name: str | os.PathLike[str]) -> Iterator[Path]:
             raise FrontendError(error.strerror) from error
 
 
+def _copied(path: Path) -> memoryview:
+    """Read the whole file, unless its two ends already show that it is no saved model."""
+    with path.open("rb") as file:
+        start, size = file.read(_FOOTER.size), file.seek(0, os.SEEK_END)
+        file.seek(max(size - len(_MAGIC), 0))
+        if file.read() != _MAGIC:
+            return memoryview(start)
+        data = aligned_empty(size).data
+        file.seek(0)
+        return data[: file.readinto(data)]
+
+
+def _parts(saved: Saved) -> list[bytes | memoryview]:
+    library = saved.library
+    parts: list[bytes | memoryview] = [library.code]
+    arrays, end = [], len(library.code)
+    for array in (*library.weights, *saved.state):
+        offset = end + -end % ALIGNMENT
+        parts += [bytes(offset - end), array.reshape(-1).view(np.uint8).data]
+        arrays.append({"dtype": array.dtype.name, "shape": array.shape, "offset": offset})
+        end = offset + array.nbytes
+    record = {
+        "tvm": None if library.interface.is_native else _tvm_release(),
+        "platform": vars(library.platform),
+        "interface": _described(library.interface),
+        "library": len(library.code),
+        "weights": arrays[: len(library.weights)],
+        "state": arrays[len(library.weights) :],
+        "blake3": digest(*parts),
+    }
+    text = json.dumps(record | ({"notes": saved.notes} if saved.notes else {})).encode()
+    return [*parts, text, _FOOTER.pack(len(text), zlib.crc32(text), VERSION, _MAGIC)]
+
+
+def _described(item: Any) -> Any:
+    """Turn dataclasses into what JSON takes."""
+    if dataclasses.is_dataclass(item):
+        return {x.name: _described(getattr(item, x.name)) for x in dataclasses.fields(item)}
+    if isinstance(item, tuple):
+        return [*map(_described, item)]
+    return item.name if isinstance(item, np.dtype) else item
+
+
+def _parsed(data: memoryview) -> Saved:
+    body, text, version = _split(data)
+    try:
+        record = json.loads(text)
+        if version != VERSION:
+            record = earlier_formats.upgraded(record, version, body)
+        return _saved(record, body)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise FrontendError(f"its record is not one of version {version}") from error
+
+
 def _split(data: memoryview) -> tuple[memoryview, bytes, int]:
     body, footer = data[: -_FOOTER.size], data[-_FOOTER.size :]
     if not body or footer[-len(_MAGIC) :] != _MAGIC:
         ensure(_LIBRARY.match(data), "it is no saved model: `compile` takes a model's own file")
         raise FrontendError("it is a library that Model.save did not write, or was cut or stripped")
     length, checksum, version, _ = _FOOTER.unpack(footer)
-    if version not in (readable := [*_EARLIER_VERSIONS, VERSION]):
+    if version not in (readable := [*earlier_formats.VERSIONS, VERSION]):
         raise FrontendError(
             f"it has format version {version}, and this release reads the versions {readable}: "
             "upgrade unified-frontend, or compile the model again"
@@ -133,108 +167,56 @@ def _tvm_release() -> str:
     return ".".join(metadata.version("apache-tvm").split(".")[:2])
 
 
-def _record(saved: Saved) -> dict[str, Any]:
-    def described(spec: Spec) -> dict[str, Any]:
-        return dataclasses.asdict(spec) | {"dtype": spec.dtype.name}
-
-    def encoded(array: Array) -> dict[str, Any]:
-        data = base64.b64encode(array.tobytes()).decode()
-        return {"dtype": array.dtype.name, "shape": array.shape, "data": data}
-
-    def entry(signature: Signature) -> dict[str, Any]:
-        sides = {side: [*map(described, vars(signature)[side])] for side in _SIDES}
-        trees = signature.trees and [*map(dataclasses.asdict, signature.trees)]
-        return vars(signature) | sides | {"trees": trees}
-
-    interface, platform = saved.library.interface, vars(saved.library.platform)
-    lists = {
-        "entries": [*map(entry, interface.entries)],
-        "carried": [*map(described, interface.carried)],
-    }
-    return {
-        "tvm": _tvm_release(),
-        "platform": platform,
-        "interface": vars(interface) | lists,
-        "state": list(map(encoded, saved.state)),
-    } | ({"notes": saved.notes} if saved.notes else {})
-
-
-def _saved(record: dict[str, Any], version: int, body: memoryview, file: File) -> Saved:
-    if record["tvm"] != _tvm_release():
+def _saved(record: dict[str, Any], body: memoryview) -> Saved:
+    if record["tvm"] is not None and record["tvm"] != _tvm_release():
         raise FrontendError(
             f"it was built with TVM {printable(record['tvm'])}, and this is TVM {_tvm_release()}: "
             "compile the model again"
         )
-    if version == 1:
-        record = _from_version_1(record, body)
     ensure(record["blake3"] == digest(body), "it is damaged")
 
-    def weight(dtype: str, shape: list[int], offset: int) -> Array:
-        return np.frombuffer(body, np.dtype(dtype), math.prod(shape), offset).reshape(shape)
+    def array(dtype: str, shape: list[int], offset: int = 0, data: Any = body) -> Array:
+        return np.frombuffer(data, np.dtype(dtype), math.prod(shape), offset).reshape(shape)
 
-    code, weights = bytes(body[: record["library"]]), [weight(**x) for x in record["weights"]]
-    platform = Platform(**record["platform"])
-    library = Library(
-        _interface(record["interface"]),
-        platform,
-        lambda: code,
-        weights,
-        file=file if weights else None,
-    )
-    return Saved(library, list(map(_array, record["state"])), record.get("notes", {}))
-
-
-def _from_version_1(record: dict[str, Any], library: memoryview) -> dict[str, Any]:
-    """Version 1 has one entry point, its weights in the library, and a target for a platform."""
-    fields = record["interface"]
-    entries = [fields | {"name": "main", "function": "main"}]
-    fields |= {"entries": entries, "carried": [], "state_sizes": [], "capacities": []}
-    return record | {
-        "interface": fields
-        | {"is_threaded": not fields["needs_alignment"], "takes_weights": False},
-        "platform": vars(Platform.of(record["target"])),
-        "library": len(library),
-        "weights": [],
-        "blake3": digest(library),
-    }
+    weights, state = ([array(**x) for x in record[key]] for key in ("weights", "state"))
+    interface, platform = _interface(record["interface"]), Platform(**record["platform"])
+    library = Library(interface, platform, bytes(body[: record["library"]]), weights)
+    return Saved(library, state, record.get("notes", {}))
 
 
 def _interface(fields: dict[str, Any]) -> Interface:
-    def signature(entry: dict[str, Any]) -> Signature:
-        inputs, outputs = (tuple(map(_spec, entry[side])) for side in _SIDES)
-        stored = entry.get("trees")  # since version 4
-        trees = Trees(*map(_tree, stored)) if stored else None
-        return Signature(
-            entry["name"], entry["function"], inputs, outputs, entry["is_seeded"], trees
-        )
+    first, *others = map(_signature, fields["entries"])
+    state: dict[str, Any] = _frozen(fields["state"]) | {
+        "specs": tuple(map(_spec, fields["state"]["specs"]))
+    }
+    failures = tuple(Failure(**failure) for failure in fields["failures"])
+    parts: dict[str, Any] = {
+        "entries": (first, *others),
+        "state": StateLayout(**state),
+        "failures": failures,
+    }
+    return Interface(**fields | parts)
 
-    first, *others = map(signature, fields["entries"])
-    return Interface(
-        (first, *others),
-        fields["state_count"],
-        fields["needs_alignment"],
-        fields["is_threaded"],
-        fields["takes_weights"],
-        tuple(map(_spec, fields["carried"])),
-        tuple(fields["state_sizes"]),
-        tuple(fields["capacities"]),
-        fields.get("variant_count", 0),  # since version 5
-    )
+
+def _signature(fields: dict[str, Any]) -> Signature:
+    parts: dict[str, Any] = {side: tuple(map(_spec, fields[side])) for side in _SIDES}
+    parts["trees"] = Trees(*map(_tree, fields["trees"])) if fields["trees"] else None
+    parts["native_outputs"] = tuple(NativeOutput(**_frozen(x)) for x in fields["native_outputs"])
+    return Signature(**fields | parts)
 
 
 def _spec(fields: dict[str, Any]) -> Spec:
-    fields = {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
-    return Spec(**fields | {"dtype": np.dtype(fields["dtype"])})
+    return Spec(**_frozen(fields) | {"dtype": np.dtype(fields["dtype"])})
 
 
 def _tree(fields: dict[str, Any]) -> Tree:
-    children, keys = tuple(map(_tree, fields["children"])), _tuples(fields["keys"])
-    return Tree(fields["kind"], children, keys, fields.get("label", ""), fields.get("static"))
+    return dataclasses.replace(
+        Tree(**_frozen(fields)), children=tuple(map(_tree, fields["children"]))
+    )
 
 
-def _tuples(item: Any) -> Any:
-    return tuple(map(_tuples, item)) if isinstance(item, list) else item
+def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
+    def tuples(item: Any) -> Any:
+        return tuple(map(tuples, item)) if isinstance(item, list) else item
 
-
-def _array(fields: dict[str, Any]) -> Array:
-    return np.frombuffer(base64.b64decode(fields["data"]), fields["dtype"]).reshape(fields["shape"])
+    return {name: tuples(value) for name, value in fields.items()}

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..errors import AssumptionError, FrontendError, InputError, ModelError, UnsupportedError
 from ..ir import Program, Spec
 from ..ir.assumptions import Assumptions, Variation
 from ..ir.program import Reread
+from ..system import forks
+from .engine import Function
 from .inputs import disagreements, shapes_of
 from .library import Library
 
 MOST_BUILDS = 32
 _REMEMBERED_CALLS = 1024
-
-Call: TypeAlias = Callable[[Sequence[Any]], tuple[Any, ...]]
-"""Runs one build. It raises `AssumptionError` if the inputs need another."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Rebuilder:
 
 @dataclass(frozen=True)
 class _Build:
-    call: Call
+    call: Function
     variation: Variation
 
 
@@ -41,8 +39,8 @@ class Variants:
     def __init__(
         self,
         inputs: Sequence[Spec],
-        calls: Iterable[Call],
-        start: Callable[[Library], Call],
+        calls: Iterable[Function],
+        start: Callable[[Library], Function],
         rebuilder: Rebuilder | None,
     ) -> None:
         """`calls` are the builds that exist, and `start` makes a new library callable."""
@@ -51,43 +49,44 @@ class Variants:
         self._builds = [_Build(call, first) for call in calls]
         """In the order in which they are tried. Those that split names are slower, and go last."""
         self._keys: dict[Hashable, _Build] = {}
-        self._served: dict[Hashable, Call] = {}
+        self._served: dict[Hashable, Function] = {}
         """By input shapes, the build that last took them, unless that was the first."""
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
 
-    def __call__(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    def call(self, inputs: Sequence[Any], state: None, seed: int) -> tuple[Any, ...]:
+        """Try one build after another. A model that has several has no state."""
         first = self._builds[0].call
-        call: Call | None = self._served.get(_form(inputs), first) if self._served else first
-        failures: dict[Call, str] = {}
+        call: Function | None = self._served.get(_form(inputs), first) if self._served else first
+        failures: dict[Function, tuple[str, str]] = {}
         while call:
             try:
-                outputs = call(inputs)
+                outputs = call(inputs, state, seed)
             except AssumptionError as error:
-                failures[call] = str(error)
+                failures[call] = error.assumption, str(error)
             else:
                 if failures:
                     self._remember(inputs, call)
                 return outputs
-            call = self._untried(failures) or self._build_for(inputs, failures)
-        conflicts = disagreements(shapes_of(self._inputs, inputs))
-        raise InputError(next(iter(conflicts.values()), failures[first]))
+            refuted = frozenset(assumption for assumption, _ in failures.values())
+            call = self._untried(failures) or self._build_for(inputs, failures, refuted)
+        raise AssumptionError(failures[first][1])
 
-    def _remember(self, inputs: Sequence[Any], call: Call) -> None:
+    def _remember(self, inputs: Sequence[Any], call: Function) -> None:
         if len(self._served) >= _REMEMBERED_CALLS:
             self._served.clear()
         self._served[_form(inputs)] = call
 
-    def _untried(self, failures: Mapping[Call, str]) -> Call | None:
+    def _untried(self, failures: Container[Function]) -> Function | None:
         return next((build.call for build in self._builds if build.call not in failures), None)
 
-    def _build_for(self, inputs: Sequence[Any], failures: Mapping[Call, str]) -> Call | None:
+    def _build_for(
+        self, inputs: Sequence[Any], failures: Container[Function], refuted: frozenset[str]
+    ) -> Function | None:
         """Return a build that the call has not tried, or `None` if no other could serve it."""
         if self._rebuilder is None:
             return None
         reread, shapes = self._rebuilder.reread, shapes_of(self._inputs, inputs)
-        variation = Variation(
-            {spec.name: shape for spec, shape in shapes.items()}, frozenset(failures.values())
-        )
+        variation = Variation({spec.name: shape for spec, shape in shapes.items()}, refuted)
         with self._lock:
             if call := self._untried(failures):  # Another thread has just built it.
                 return call

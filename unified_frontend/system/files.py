@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import mmap
 import os
+import secrets
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import FrontendError, printable
@@ -39,6 +41,20 @@ class File:
                 f"{printable(str(self.path))} has changed since it was opened: open it again\n"
                 "To replace a file that is in use, write a new one and rename it"
             )
+
+
+def replace_file(path: Path, parts: Iterable[bytes | memoryview], *, is_durable: bool) -> None:
+    """Write a draft and rename it, so that a reader finds the old file or the new one whole."""
+    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.writelines(parts)
+            file.flush()
+            if is_durable:
+                os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def digest(*parts: bytes | memoryview) -> str:

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import functools
-import re
 import statistics
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tvm import ir, relax
+import numpy as np
 
 from .. import api
-from ..build.driver import Build
 from ..errors import FrontendError
-from ..ir import Origin, Program
-from ..runtime import Model, RunOptions, thread_count
+from ..runtime import Model
+from ..runtime.native import NativeEngine
+from ..system.cores import thread_count
 from .native import Run
 from .process import NativeProcess
 from .trial import Trial
@@ -42,7 +40,8 @@ class Race:
     native: NativeTime
 
 
-def race(trial: Trial, threads: int | None, seconds: float) -> Race:
+def race(trial: Trial, threads: int | None, seconds: float) -> tuple[Race, Model]:
+    """Return the times, and the model that was timed."""
     start, threads = time.perf_counter(), thread_count(threads)
     model = api.compile(trial.program, target=trial.target, threads=threads, cache=False)
     compiling = time.perf_counter() - start
@@ -64,7 +63,7 @@ def race(trial: Trial, threads: int | None, seconds: float) -> Race:
     runs[0]()
     ours, *theirs = medians(runs, seconds)
     native = NativeTime(trial.runtime.name, next(iter(theirs), None), problem)
-    return Race(threads, compiling, ours, native)
+    return Race(threads, compiling, ours, native), model
 
 
 def medians(runs: Sequence[Callable[[], object]], seconds: float) -> list[float]:
@@ -94,68 +93,18 @@ class NodeTime:
     seconds: float
 
 
-def profile(trial: Trial, threads: int | None, seconds: float) -> list[NodeTime]:
-    """The slowest first. A fused kernel counts for its main node, and a loop's for the loop."""
-    program = trial.read(trial.job().outputs)  # one whose names may be changed
-    options = RunOptions(threads)
-    origins = _number_origins(program)
-    library, module = Build(trial.target, options).kernel_by_kernel(program)
-    if library.platform.device is not None:
-        raise FrontendError("a GPU fuses nodes and runs them late, so only a CPU can be profiled")
-    model, stopwatch = Model(library, options), _Stopwatch()
-    model._machine.virtual_machine()["set_instrument"](stopwatch)
-    calls = _calls(module["main"], origins)
-    samples: dict[Origin, list[float]] = defaultdict(list)
-    for _ in _repeat(lambda: model(*trial.inputs.values()), seconds):
-        totals: dict[Origin, float] = defaultdict(float)
-        for function, sites in calls.items():
-            for origin, elapsed in zip(sites, stopwatch.times[function], strict=False):
-                totals[origin] += elapsed
-        stopwatch.times.clear()
-        for origin, total in totals.items():
-            samples[origin].append(total)
-    nodes = [NodeTime(o.operator, o.name, statistics.median(ts)) for o, ts in samples.items()]
-    return sorted(nodes, key=lambda node: -node.seconds)
+def profile(model: Model, inputs: Sequence[Any], seconds: float) -> list[NodeTime]:
+    """Time each source node, and list the slowest first.
 
-
-def _number_origins(program: Program) -> list[Origin]:
-    """Variables are named after origins, but made legal and distinct, which loses the origin."""
-    numbers: dict[Origin, int] = {}
-    for node in program.main.body.nodes:
-        number = numbers.setdefault(node.origin, len(numbers))
-        node.origin = Origin(node.origin.operator, f"node{number}")
-    return list(numbers)
-
-
-def _calls(main: Any, origins: Sequence[Origin]) -> dict[str, list[Origin]]:
-    """For each function that `main` calls, where its calls come from, in their order."""
-    calls = defaultdict(list)
-    for binding in (binding for block in main.body.blocks for binding in block.bindings):
-        if isinstance(call := binding.value, relax.Call):
-            callee = next((x for x in (call.op, *call.args) if isinstance(x, ir.GlobalVar)), None)
-            number = re.match(r"node(\d+)", binding.var.name)
-            if callee is not None:
-                calls[callee.name_hint].append(origins[int(number[1])] if number else Origin())
-    return calls
-
-
-class _Stopwatch:
-    """An instrument for TVM's virtual machine, which times the kernels in each outermost call.
-
-    The time between a loop's kernels is left out, since most of it is the instrument's own.
+    A fused kernel counts for its main node, and a loop's kernels count for the loop.
     """
-
-    def __init__(self) -> None:
-        self.times: dict[str, list[float]] = defaultdict(list)
-        self._depth, self._total = 0, 0.0
-        self._start: float | None = None
-
-    def __call__(self, _: Any, function: str, is_before: bool, *values: Any) -> None:
-        now = time.perf_counter()
-        self._depth += 1 if is_before else -1
-        if not is_before and self._start is not None and not function.startswith("vm.builtin."):
-            self._total += now - self._start
-        if not self._depth:
-            self.times[function].append(self._total)
-            self._total = 0.0
-        self._start = time.perf_counter() if is_before else None
+    engine = model._code.engine
+    if not isinstance(engine, NativeEngine):
+        raise FrontendError("a GPU fuses nodes and runs them late, so only a CPU can be profiled")
+    nanoseconds, samples = engine.start_profile(), []
+    for _ in _repeat(lambda: model(*inputs), seconds):
+        samples.append(nanoseconds / 1e9)
+        nanoseconds[:] = 0
+    times = zip(engine.library.origins, np.median(samples, 0).tolist(), strict=True)
+    nodes = [NodeTime(origin.operator, origin.name, time) for origin, time in times]
+    return sorted(nodes, key=lambda node: -node.seconds)

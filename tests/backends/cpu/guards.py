@@ -12,11 +12,10 @@ import tvm_ffi
 from tvm import tirx
 
 import unified_frontend as uf
-from unified_frontend.backends import cpu as cpu_backend
 from unified_frontend.backends.cpu.instructions import DOT_INSTRUCTIONS, PAIRED_PRODUCTS
 from unified_frontend.backends.cpu.processor import Cpu
+from unified_frontend.build import native_code
 from unified_frontend.codegen.expressions import int64, width
-from unified_frontend.codegen.kernel import HANDWRITTEN, ROUTINE
 
 ANY_CPU = [
     Cpu(vector_bytes, registers, threaded=threaded)
@@ -49,17 +48,14 @@ def guarded_model(graph, cpu):
 
     Pages cannot do that for tensors that lie side by side in an arena or on the stack.
     """
-    build = cpu_backend.build
+    as_llvm = native_code._as_llvm
 
-    def build_checked(module, *others):
-        for name, function in module.functions_items():
-            if HANDWRITTEN in function.attrs or ROUTINE in function.attrs:
-                module[name] = with_checks(function)
-        return build(module, *others)
+    def checked_llvm(functions, target):
+        return as_llvm({name: with_checks(x) for name, x in functions.items()}, target)
 
     with (
         mock.patch.object(Cpu, "of", return_value=cpu),
-        mock.patch.object(cpu_backend, "build", build_checked),
+        mock.patch.object(native_code, "_as_llvm", checked_llvm),
     ):
         model = uf.compile(graph)
     return lambda *inputs: failing_on_signal(model, *inputs)

@@ -2,8 +2,10 @@
 
 from unified_frontend import plan
 from unified_frontend.backends.cpu import CpuBackend
-from unified_frontend.build.driver import Build
-from unified_frontend.runtime.platforms import this_machine
+from unified_frontend.build import toolchain
+from unified_frontend.build.native_code import NativeCode
+from unified_frontend.build.targets import Target
+from unified_frontend.interop.llvm import this_machine
 
 
 def chosen_kernels(program):
@@ -14,5 +16,7 @@ def chosen_kernels(program):
 
 
 def assembly(program, target):
-    program, backend = Build(target).prepared(program)
-    return backend.compile(program).library.mod.imports[0].inspect_source("asm")
+    code = NativeCode(program, Target.of(target), None, threaded=True, prefix="uf")
+    return b"".join(
+        toolchain.compiled(code.target, code.sources, {}, as_assembly=True).values()
+    ).decode()

@@ -8,9 +8,8 @@ from tests.backends.cpu.guards import LIKE_ARM, guarded_model
 from tests.backends.cpu.selection import assembly
 from tests.passes.rewriting import codes, floats
 from tests.support import assert_same, graph_of, runner
-from unified_frontend.build.targets import parsed
+from unified_frontend.build.targets import Target
 from unified_frontend.ir import Window, ops
-from unified_frontend.runtime import platforms
 
 NHWC = ops.ConvLayout.channels_last(4)
 PROCESSORS = {
@@ -39,7 +38,7 @@ def test_a_processor_gets_its_own_instructions(name):
     target = {"kind": "llvm", "mtriple": f"{architecture}-linux-gnu", "mcpu": name}
     graph = graph_of(layers, *INPUTS)
     assert instruction in assembly(graph, target)
-    if not platforms.obstacle(parsed(target)):
+    if not Target.of(target).platform.obstacle():
         assert_same(
             uf.compile(graph, target=target)(*INPUTS), runner(graph, "evaluate")(*INPUTS), atol=1e-5
         )
@@ -60,7 +59,7 @@ def test_weights_of_seven_bits_are_multiplied_as_bytes_and_exactly(name):
         {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": name},
     )
     assert "pmaddubsw" in assembly(graph, target)
-    if not platforms.obstacle(parsed(target)):
+    if not Target.of(target).platform.obstacle():
         assert_same(uf.compile(graph, target=target)(x), runner(graph, "evaluate")(x))
 
 

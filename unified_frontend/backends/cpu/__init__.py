@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
-import tvm
-
-from ... import lowering, passes, plan
+from ... import passes, plan
+from ...codegen.arguments import Arguments, structure_of
 from ...codegen.kernel import Launch
 from ...codegen.tensor_expressions import TensorExpressions
-from ...ir import Algorithm, Array, Program, ops
-from ...system import progress
-from ..backend import Backend, Executable
+from ...ir import Algorithm, ops
+from ..backend import Backend
 from . import kernels
 from .processor import Cpu
 from .rewrites.fusion import fuse
@@ -27,15 +27,15 @@ from .rewrites.short_floats import wide_convolutions, wide_products
 from .rewrites.siblings import merge_siblings
 from .rewrites.subpixel import subpixel_convolutions
 from .rewrites.tables import byte_tables
-from .tvm_pipelines import build
 
 
 class CpuBackend(Backend):
-    def __init__(self, target: Any, *, threaded: bool = True) -> None:
-        super().__init__(target, threaded=threaded)
+    def __init__(self, target: Any, *, threaded: bool = True, is_native: bool = False) -> None:
+        """With `is_native`, the kernels become routines, and not parts of a Relax module."""
+        super().__init__(target)
         self.cpu = Cpu.of(target, threaded=threaded)
-        self._tuned = kernels.TunedKernels(self.cpu)
-        self._tensor_expressions = TensorExpressions(with_routines=True)
+        self._tensor_expressions = TensorExpressions(as_bits=is_native)
+        self._written: dict[Hashable, tuple[Launch, Arguments]] = {}
 
     @staticmethod
     def serves(target: Any) -> bool:
@@ -73,23 +73,18 @@ class CpuBackend(Backend):
             share_kernels,
         ]
 
-    def with_own_state(self, program: Program) -> Program:
-        return passes.caches_in_place(program)
-
     def kernel(self, call: plan.Call) -> Launch:
+        structure = structure_of(call)
+        if structure.key not in self._written:
+            launch = self.write_kernel(call)
+            arguments = Arguments.of(structure, launch.operands, launch.sizes)
+            self._written[structure.key] = launch, arguments
+        launch, arguments = self._written[structure.key]
+        operands, sizes = arguments.at(structure)
+        return replace(launch, operands=operands, sizes=sizes)
+
+    def write_kernel(self, call: plan.Call) -> Launch:
         op = call.node.op
         if isinstance(op, Algorithm):
             return kernels.algorithm(call.node, self.cpu)
-        return self._tuned(op) if isinstance(op, ops.Fused) else super().kernel(call)
-
-    def build(self, module: tvm.IRModule) -> Executable:
-        return Executable(build(module, self.target)[0], is_threaded=self.threaded)
-
-    def compile(self, program: Program, parts: int = 1) -> Executable:
-        """Kernels are joined into stages, which only this back end's `build` takes."""
-        program, weights = self.prepare(program), list[Array]()
-        progress.step("Writing kernels and packing weights")
-        module = lowering.lower(program, plan.plan_stages, self, weights)
-        progress.step("Optimizing the kernels")
-        library, *others = build(module, self.target, parts)
-        return Executable(library, False, self.threaded, weights, others)
+        return kernels.fused(op, self.cpu) if isinstance(op, ops.Fused) else super().kernel(call)

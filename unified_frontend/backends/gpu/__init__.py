@@ -12,10 +12,9 @@ from ...codegen import scalars
 from ...codegen.kernel import OPAQUE, Kernel, Launch
 from ...codegen.sequential import sequential_kernel
 from ...codegen.tensor_expressions import TensorExpressions
-from ...ir import Node, Program, ops, types
+from ...ir import Node, ops, types
 from ...lowering.definitions import Expr
 from ...lowering.function import Function
-from ..backend import Executable
 from ..portable import PortableBackend
 from . import algorithms
 from .kernel import DeviceKernel
@@ -25,8 +24,9 @@ from .rewrites import find_unique_indices, integer_sort_keys, wide_open_convolut
 class GpuBackend(PortableBackend):
     kernel_type: type[Kernel] = DeviceKernel
 
-    def __init__(self, target: Any, *, threaded: bool = True) -> None:
-        super().__init__(target, threaded=threaded)
+    def __init__(self, target: Any, *, keeps_attention: bool = True) -> None:
+        super().__init__(target)
+        self.keeps_attention = keeps_attention
         self._tensor_expressions = TensorExpressions(on_device=True)
         if target.kind.name == "opencl":
             self.longest_name = 240  # PoCL names a file after each kernel
@@ -60,11 +60,6 @@ class GpuBackend(PortableBackend):
         attributes = {"tirx.is_scheduled": True, "op_pattern": OPAQUE}
         function = function.without_attr("global_symbol").with_attr(attributes)
         return replace(launch, function=function).unfoldable()
-
-    def compile(self, program: Program, parts: int = 1) -> Executable:
-        """No library takes attention whole here, and DLight schedules its parts much better."""
-        self.keeps_attention = False
-        return super().compile(program)
 
 
 def _misleads_pipeline(node: Node) -> bool:

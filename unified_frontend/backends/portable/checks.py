@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ...errors import Failure
 from ...ir import Builder, Fn, Graph, Node, Region, Symbolic, Value, dims, ops
 from ...ir.rewrite import Rewriter
 from ...ir.tracing import current
@@ -21,26 +22,26 @@ from ...passes.checks import checks_only_sizes
 
 @graph_pass(ensures=[checks_only_sizes])
 def defer_checks(graph: Graph) -> Graph:
-    if not (messages := _messages(graph.body)):
+    if not (failures := _failures(graph.body)):
         return graph
     with Builder().active() as builder:
-        deferrer, params = _Deferrer(messages), [Value(x.type) for x in graph.body.params]
+        deferrer, params = _Deferrer(failures), [Value(x.type) for x in graph.body.params]
         results = deferrer.inline(graph.body, *params)
         deferrer.read_flag()
         return replace(graph, body=builder.finish(params, results))
 
 
-def _messages(*regions: Region) -> dict[str, None]:
+def _failures(*regions: Region) -> dict[Failure, None]:
     nodes = (node for region in regions for node in region.walk())
-    return dict.fromkeys(node.op.message for node in nodes if isinstance(node.op, ops.Check))
+    return dict.fromkeys(node.op.failure for node in nodes if isinstance(node.op, ops.Check))
 
 
 class _Deferrer(Rewriter):
-    def __init__(self, messages: dict[str, None]) -> None:
+    def __init__(self, failures: dict[Failure, None]) -> None:
         super().__init__()
-        self.numbers = {message: number for number, message in enumerate(messages)}
-        self.flag = self.clear = ops.constant(len(messages), INT64)
-        self.pending: dict[str, None] = {}
+        self.numbers = {failure: number for number, failure in enumerate(failures)}
+        self.flag = self.clear = ops.constant(len(failures), INT64)
+        self.pending: dict[Failure, None] = {}
         """The checks that may have lowered the flag since it was read."""
 
     def replace(self, node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
@@ -61,17 +62,17 @@ class _Deferrer(Rewriter):
         if (checked := current().facts.conditions).get(condition):
             return  # each layer of a decoder checks the same positions
         checked[condition] = True
-        failed = Fn.MIN(self.flag, self.numbers[op.message])
+        failed = Fn.MIN(self.flag, self.numbers[op.failure])
         self.flag = ops.where(ops.reduce(condition, Fn.AND), self.flag, failed)
-        self.pending = self.pending | {op.message: None}
+        self.pending = self.pending | {op.failure: None}
 
     def read_flag(self, names: tuple[Symbolic, ...] = (), *sizes: Value) -> None:
         """Bring the flag to the host, in one copy with these sizes."""
         if self.pending:
             number = current().fresh_symbol()
             ops.Measure((*names, number)).emit(ops.concat([*sizes, self.flag[None]], 0))
-            for message in self.pending:
-                ops.Require(dims.equal(number, self.numbers[message]), message).emit()
+            for failure in self.pending:
+                ops.Require(dims.equal(number, self.numbers[failure]), failure).emit()
             self.flag, self.pending = self.clear, {}
 
     def _region(
@@ -90,7 +91,7 @@ class _Deferrer(Rewriter):
         return copy
 
     def _case(self, op: ops.Case, index: Value) -> Sequence[Value]:
-        inner = _messages(*op.branches)
+        inner = _failures(*op.branches)
         branches = tuple(
             self._region(branch, False, lambda results: results + [self.flag] * bool(inner))
             for branch in op.branches
@@ -104,11 +105,11 @@ class _Deferrer(Rewriter):
     def _loop(
         self, op: ops.While, initial: Sequence[Value], *, is_counted: bool
     ) -> Sequence[Value]:
-        self.pending = self.pending | _messages(op.body)
+        self.pending = self.pending | _failures(op.body)
         carries = bool(self.pending)
 
         def guarded(results: list[Value]) -> list[Value]:
-            if _messages(op.condition):  # it has no result that could take the flag
+            if _failures(op.condition):  # it has no result that could take the flag
                 self.read_flag()
             is_guarded = self.pending and not is_counted
             return [results[0] & Fn.EQ(self.flag, self.clear)] if is_guarded else results

@@ -1,6 +1,6 @@
-"""Keeps builds from one process to the next."""
+"""Keeps builds and their kernels from one process to the next."""
 
-from .keys import of_program, of_source
+from . import keys
 from .store import Store
 
-__all__ = ["Store", "of_program", "of_source"]
+__all__ = ["Store", "keys"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ...errors import AssumptionError, InputError, ensure, printable
+from ...errors import Failure, ensure, printable
 from .. import dims
 from ..dims import Dim, Symbolic
 from ..graph import Op, Value
@@ -14,6 +14,7 @@ from ..types import BOOL, INT64, Array, TensorType
 from .constants import sizes
 
 NEGATIVE_SIZE = "a size is negative"
+GIVE_SIZES = "give the sizes with shapes="
 _MOST_ELEMENTS = 2**31
 
 
@@ -22,7 +23,7 @@ class Require(Op):
     """Fails the call unless a dimension is zero."""
 
     zero: Dim
-    message: str
+    failure: Failure
     has_effect = True
 
     def infer(self) -> list[TensorType]:
@@ -30,11 +31,11 @@ class Require(Op):
 
     def evaluate(self) -> list[Array]:
         if self.zero != 0:
-            raise InputError(self.message)
+            raise self.failure.error()
         return []
 
 
-def require_zero(dim: Dim, message: str) -> None:
+def require_zero(dim: Dim, message: str, assumption: str | None = None) -> None:
     """Refuse the model now if `dim` is never zero, or else check it at the call."""
     facts = current().facts
     if dim == 0 or dim in facts.zero:
@@ -43,7 +44,7 @@ def require_zero(dim: Dim, message: str) -> None:
     facts.zero[dim] = None
     if not facts.relations.is_zero(dim):
         facts.relations.add_zero(dim)
-        Require(dim, placed(message)).emit()
+        Require(dim, Failure(placed(message), assumption)).emit()
 
 
 def are_equal(a: Dim, b: Dim) -> bool:
@@ -58,7 +59,7 @@ def assume_zero(dim: Dim, message: str) -> None:
 
     Where it fails, a `Model` from `compile` reads the model again for the sizes of that call.
     """
-    require_zero(dim, f"{message}: {AssumptionError.ADVICE}")
+    require_zero(dim, f"{message}: {GIVE_SIZES}", "sizes")
 
 
 def require_at_least(a: Dim, b: Dim, message: str) -> None:
@@ -117,7 +118,7 @@ def placed(message: str) -> str:
 class Check(Op):
     """Fails the call unless every element of a boolean tensor is true."""
 
-    message: str
+    failure: Failure
     has_effect = True
 
     def infer(self, condition: TensorType) -> list[TensorType]:
@@ -126,7 +127,7 @@ class Check(Op):
 
     def evaluate(self, condition: Array) -> list[Array]:
         if not condition.all():
-            raise InputError(self.message)
+            raise self.failure.error()
         return []
 
 
@@ -161,7 +162,7 @@ def as_size(dim: Dim) -> Dim:
     vector, measured = sizes([dim]), current().facts.measured
     if (vector, False) not in measured:
         if (holds := step(dim)) == 0:  # fail at run time, not now: this branch may never run
-            Check(placed(NEGATIVE_SIZE)).emit(sizes([0], BOOL))
+            Check(Failure(placed(NEGATIVE_SIZE))).emit(sizes([0], BOOL))
         else:
             require_zero(1 - holds, NEGATIVE_SIZE)
         measured[vector, False] = (name,) = measure(vector, signed=False)

@@ -6,13 +6,13 @@ import operator
 
 import numpy as np
 
-from ...errors import AssumptionError, UnsupportedError, ensure
+from ...errors import Failure, UnsupportedError, ensure
 from .. import dims
 from ..dims import Dim, Shape, Symbolic
 from ..graph import Value
 from ..tracing import current
 from ..types import BOOL, INT32, INT64, Array, is_integer
-from .checks import NEGATIVE_SIZE, Check, are_equal, measure, placed, require_zero
+from .checks import GIVE_SIZES, NEGATIVE_SIZE, Check, are_equal, measure, placed, require_zero
 from .constant_values import contents, symbolic_contents
 from .elementwise import Elementwise, Fn
 from .literals import SMALL
@@ -20,16 +20,17 @@ from .movement import Concat, Reshape, conform, reshape
 from .pointwise import Cast, cast
 
 
-def check(condition: Value, message: str) -> None:
+def check(condition: Value, message: str, assumption: str | None = None) -> None:
     known = contents(condition)
     if known is not None and known.all():
         return
     flags = symbolic_contents(condition) if known is None else None
     if flags is None:
-        Check(placed(message)).emit(condition)  # even if false: this branch may never run
+        # Even a condition that is false waits for the call, since this branch may never run.
+        Check(Failure(placed(message), assumption)).emit(condition)
     else:
         for flag in flags.flat:
-            require_zero(1 - flag, message)
+            require_zero(1 - flag, message, assumption)
 
 
 def guess(condition: Value, if_false: str, if_true: str) -> bool:
@@ -42,17 +43,14 @@ def guess(condition: Value, if_false: str, if_true: str) -> bool:
     flag = None if flags is None else flags.item()
     if flag is not None and (are_equal(flag, 0) or are_equal(flag, 1)):
         return are_equal(flag, 1)
-    ending = AssumptionError.CHANGES_RANK
+    ending = "which changes a rank"
     if flag is not None and flag.symbols <= trace.input_sizes:
-        ending += f": {AssumptionError.ADVICE}"
+        ending += f": {GIVE_SIZES}"
     shown = None if flag is None else dims.substitute(flag, trace.example)
-    if isinstance(shown, int):
-        holds = bool(shown)
-    else:
-        holds = placed(f"{if_false}, {ending}") not in trace.refuted
-    message = f"{if_false if holds else if_true}, {ending}"
-    trace.guesses[placed(message)] = None
-    check(condition if holds else ~condition, message)
+    holds = bool(shown) if isinstance(shown, int) else placed(if_false) not in trace.refuted
+    other_case = if_false if holds else if_true
+    trace.guesses[name := placed(other_case)] = None
+    check(condition if holds else ~condition, f"{other_case}, {ending}", name)
     return holds
 
 

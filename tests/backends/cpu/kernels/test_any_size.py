@@ -13,8 +13,8 @@ from tests.backends.cpu.selection import chosen_kernels
 from tests.seeding import RNG
 from tests.support import assert_same, graph_of, runner
 from unified_frontend.backends.cpu.processor import Cpu
+from unified_frontend.interop.llvm import this_machine
 from unified_frontend.ir import Fn, Window, dims, ops
-from unified_frontend.runtime.platforms import this_machine
 
 pytestmark = pytest.mark.slow
 

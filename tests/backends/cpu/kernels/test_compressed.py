@@ -11,10 +11,10 @@ from tests.seeding import RNG
 from tests.support import assert_same, graph_of, runner
 from unified_frontend.backends.cpu import CpuBackend
 from unified_frontend.backends.cpu.processor import Cpu
-from unified_frontend.build.targets import parsed
+from unified_frontend.build.targets import Target
+from unified_frontend.interop.llvm import this_machine
 from unified_frontend.ir import dims, ops
 from unified_frontend.ir.types import FLOAT32
-from unified_frontend.runtime import platforms
 
 
 class Layer:
@@ -79,7 +79,7 @@ PROCESSORS = [
 @pytest.mark.parametrize("processor", PROCESSORS)
 def test_rounded_activations_on_each_processor(processor):
     target = {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": processor}
-    if obstacle := platforms.obstacle(parsed(target)):
+    if obstacle := Target.of(target).platform.obstacle():
         pytest.skip(obstacle)
     for format in FORMATS:
         layer = Layer(*format)
@@ -102,14 +102,14 @@ def test_floats_stay_floats(format):
 @pytest.mark.parametrize("rows", [1, 5, 16, 21])
 @pytest.mark.parametrize("rounds", [False, True])
 def test_fixed_sizes_stay_in_bounds(rows, rounds):
-    layer, cpu = Layer(4, 32, "bytes"), Cpu.of(platforms.this_machine())
+    layer, cpu = Layer(4, 32, "bytes"), Cpu.of(this_machine())
     rounds &= cpu.byte_instruction is not None
     layer.check(guarded_model(layer.graph(rows, rounds=rounds), cpu), rows, rounds=rounds)
 
 
 def test_the_largest_codes_do_not_saturate():
     target = {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "nehalem"}
-    if obstacle := platforms.obstacle(parsed(target)):
+    if obstacle := Target.of(target).platform.obstacle():
         pytest.skip(obstacle)
     for bits in (4, 8):
         layer = Layer(bits, 32, "shared", depth=256)
@@ -121,7 +121,7 @@ def test_the_largest_codes_do_not_saturate():
 @pytest.mark.parametrize(("bits", "rows", "rounds"), [(8, 32, False), (8, 31, True), (4, 32, True)])
 def test_short_sums_leave_many_rows_of_bytes_to_floats(bits, rows, rounds):
     target = {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "nehalem"}
-    if obstacle := platforms.obstacle(parsed(target)):
+    if obstacle := Target.of(target).platform.obstacle():
         pytest.skip(obstacle)
     layer = Layer(bits, 32, "shared")
     layer.check(uf.compile(layer.graph(rows, rounds=True), target=target), rows, rounds=rounds)
@@ -135,7 +135,7 @@ def test_a_row_with_nan_spoils_only_itself():
 
 
 def test_the_operator_means_what_the_kernel_does():
-    layer, backend = Layer(4, 32, "bytes"), CpuBackend(platforms.this_machine())
+    layer, backend = Layer(4, 32, "bytes"), CpuBackend(this_machine())
     prepared = backend.prepare(layer.graph(2, rounds=True))
     layer.check(runner(prepared, "evaluate"), 2, rounds=backend.cpu.byte_instruction is not None)
 

@@ -12,11 +12,11 @@ from unified_frontend.backends.cpu.instructions import (
 )
 from unified_frontend.backends.cpu.processor import Cpu
 from unified_frontend.backends.cpu.rewrites.integer_products import integer_products
+from unified_frontend.interop.llvm import this_machine
 from unified_frontend.ir import (
     Window,
     ops,
 )
-from unified_frontend.runtime.platforms import this_machine
 
 NHWC = ops.ConvLayout.channels_last(4)
 

@@ -4,8 +4,8 @@ from tests.passes.rewriting import floats
 from tests.support import check, graph_of
 from unified_frontend import plan
 from unified_frontend.backends.cpu import CpuBackend
+from unified_frontend.interop.llvm import this_machine
 from unified_frontend.ir import Fn, ops
-from unified_frontend.runtime.platforms import this_machine
 
 
 def launches(program):

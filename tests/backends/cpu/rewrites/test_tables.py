@@ -6,10 +6,9 @@ from tests.backends.cpu.guards import fenced
 from tests.backends.cpu.selection import chosen_kernels
 from tests.passes.rewriting import codes
 from tests.support import assert_same, graph_of, runner
-from unified_frontend.build.targets import parsed
+from unified_frontend.build.targets import Target
 from unified_frontend.ir import Fn, dims, ops
 from unified_frontend.library.fixed_point import look_up
-from unified_frontend.runtime import platforms
 
 TABLE = codes("int8", 256)
 
@@ -25,7 +24,7 @@ def dequantized_tanh(x):
 
 @pytest.mark.parametrize("target", ["native", "x86-64-v2", "x86-64-v3", "x86-64-v4"])
 def test_a_chain_from_bytes_to_bytes_is_one_table(target):
-    if platforms.obstacle(parsed(target)):
+    if Target.of(target).platform.obstacle():
         pytest.skip("this CPU cannot run it")
     graph = graph_of(lambda x: (swish(x), dequantized_tanh(x)), ("int8", [dims.symbol("n")]))
     assert chosen_kernels(graph) == ["look_up"] * 2

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ....codegen.formulas import has_formula
-from ....codegen.kernel import Argument, Launch, kernel_name
-from ....ir import Node, Op, Value, ops
-from ....ir.printer import show_region
+from ....codegen.kernel import Launch, kernel_name
+from ....ir import Node, Op, ops
 from ....library import boxes, fft, linalg, spectral
-from ....plan import Packed
 from ..processor import Cpu
 from ..rewrites.selection import Least
 from ..rewrites.tables import LookUp
@@ -101,33 +99,10 @@ def has_kernel(node: Node) -> bool:
     return has_formula(type(node.op)) or is_anchor(node)
 
 
-class TunedKernels:
-    """Writes the kernel of each fused group, once for all the groups of one structure."""
-
-    def __init__(self, cpu: Cpu) -> None:
-        self.cpu = cpu
-        self._written: dict[Hashable, tuple[Launch, tuple[Value, ...]]] = {}
-
-    def __call__(self, op: ops.Fused) -> Launch:
-        captures = op.body.captures
-        key = (show_region(op.body), op.symbols, *(bool(x.made_by(ops.Constant)) for x in captures))
-        if key not in self._written:
-            self._written[key] = self._write(op), captures
-        launch, originals = self._written[key]
-        ours = dict(zip(originals, captures, strict=True))
-
-        def rebound(operand: Argument) -> Argument:
-            if isinstance(operand, Packed):
-                return replace(operand, value=ours[operand.value])
-            assert isinstance(operand, Value)
-            return ours[operand]
-
-        return replace(launch, operands=list(map(rebound, launch.operands)))
-
-    def _write(self, op: ops.Fused) -> Launch:
-        group, anchor = Group(op, self.cpu), op.anchor
-        if anchor and (kernel := _select(anchor)):
-            kernel.write(group, anchor.op, *anchor.inputs)
-            return group.kernel.finish(kernel.name)
-        write_elementwise(group)
-        return group.kernel.finish("elementwise")
+def fused(op: ops.Fused, cpu: Cpu) -> Launch:
+    group, anchor = Group(op, cpu), op.anchor
+    if anchor and (kernel := _select(anchor)):
+        kernel.write(group, anchor.op, *anchor.inputs)
+        return group.kernel.finish(kernel.name)
+    write_elementwise(group)
+    return group.kernel.finish("elementwise")

@@ -7,6 +7,7 @@ and anything else panel by panel at the call. A convolution is a product whose r
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -28,7 +29,7 @@ from ....codegen.expressions import (
     unravel,
 )
 from ....codegen.kernel import Memory
-from ....ir import Array, Dim, Shape, TensorType, Value, dims, ops, types
+from ....ir import Array, Dim, DType, Shape, TensorType, Value, dims, ops, types
 from ....ir.types import FLOAT32
 from ....plan import Packed
 from ..work import estimate, fewest, is_large
@@ -83,7 +84,7 @@ def write_dot(group: Group, op: ops.Dot, a: Value, b: Value) -> None:
         left,
         right=b,
         right_index=lambda batch, step, column: [*batch, *step, column],
-        as_matrices=lambda array: array.reshape(-1, *array.shape[-2:]),
+        as_matrices=_by_batch,
         row_index=row_indexer(group, first, rows),
         write=lambda batch, row, column, total: group.write([*batch, *row, column], total),
     )
@@ -164,9 +165,6 @@ def write_conv(group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
     def write(batch: Point, row: Point, column: Position, total: Expr) -> None:
         group.write([*row, plus(column, batch[0] * kernel.size(columns))], total)
 
-    def as_matrices(array: Array) -> Array:
-        return array.reshape(-1, op.groups, array.shape[-1] // op.groups).swapaxes(0, 1)
-
     steps = (*depth[:-1], depth[-1] // unit)
     product = _Product(
         arithmetic,
@@ -177,7 +175,7 @@ def write_conv(group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
         left,
         weights,
         right_index,
-        as_matrices,
+        functools.partial(_by_group, groups=op.groups),
         row_indexer(group, 0, rows),
         write,
     )
@@ -314,15 +312,25 @@ def _packed(group: Group, product: _Product, tile: Tile) -> Memory:
     panels = dims.ceil_div(product.columns, tile.columns)
     steps = dims.product(product.depth) * product.arithmetic.steps
     shape = (dims.product(product.batch), panels, steps, tile.columns, unit)
-    as_matrices, dtype = product.as_matrices, product.right.dtype
-    instruction = product.arithmetic.instruction
+    dtype, instruction = product.right.dtype, product.arithmetic.instruction
     if instruction and fewest(*product.rows) > 2 * tile.rows:  # widen once, not in each tile
         dtype = instruction.right
-
-    def pack(array: Array) -> Array:
-        return pack_panels(as_matrices(array), tile.columns, unit).astype(dtype, copy=False)
-
+    pack = functools.partial(_as_panels, product.as_matrices, tile.columns, unit, dtype)
     return group.kernel.input(Packed(product.right, TensorType(dtype, shape), "panels", pack))
+
+
+def _as_panels(
+    as_matrices: Callable[[Array], Array], columns: int, unit: int, dtype: DType, array: Array
+) -> Array:
+    return pack_panels(as_matrices(array), columns, unit).astype(dtype, copy=False)
+
+
+def _by_batch(array: Array) -> Array:
+    return array.reshape(-1, *array.shape[-2:])
+
+
+def _by_group(array: Array, groups: int) -> Array:
+    return array.reshape(-1, groups, array.shape[-1] // groups).swapaxes(0, 1)
 
 
 def _pack_at_call(group: Group, product: _Product, batch: Point, first: Int, width: int) -> Memory:

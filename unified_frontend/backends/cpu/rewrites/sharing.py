@@ -10,8 +10,8 @@ from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import replace
 
 from ....ir import Fn, Graph, Node, Region, Value, ops, types, uniform
-from ....ir.printer import show_region
 from ....ir.rewrite import Rewriter
+from ....ir.structure import Structure
 from ....passes import graph_pass
 
 _TAKE_ANY_NUMBER = {Fn.ADD, Fn.SUB, Fn.MUL, Fn.MAX, Fn.MIN, Fn.SHL, Fn.SHR}
@@ -26,7 +26,7 @@ def share_kernels(graph: Graph) -> Graph:
     for op in (node.op for node in graph.body.walk() if isinstance(node.op, ops.Fused)):
         numbers = _numbers(op.body)
         masked = _with_operands(op.body, numbers, lambda _, x: Value(x.type))
-        alike[show_region(masked), op.symbols, tuple(numbers)][op.body] = numbers
+        alike[Structure(masked).key, tuple(numbers)][op.body] = numbers
     varying: dict[Region, set[Slot]] = {}
     for kernels in alike.values():
         first, *others = kernels.values()

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,11 +14,10 @@ from onnx import numpy_helper
 import unified_frontend as uf
 from tests.models import NETWORKS, X, Y, accumulator, onnx_network, onnx_text
 from tests.support import assert_same
+from unified_frontend.backends.cpu import CpuBackend
 from unified_frontend.build.cache import Store, keys
 from unified_frontend.build.driver import Build
 from unified_frontend.runtime import host
-
-pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="linking needs a C compiler")
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +40,10 @@ def scaling(factor):
     return model
 
 
+def models_in(store):
+    return [*store.folder.glob("*.model")]
+
+
 def factor_of(model):
     return model(np.ones((1, 300), "float32"))[0][0, 0]
 
@@ -53,6 +55,25 @@ def test_a_second_build_is_reused(format, builds, store):
         assert_same(uf.compile(each)(X), [Y])
     assert len(builds) == 2
     assert store.folder.stat().st_mode & 0o777 == 0o700
+
+
+def test_a_model_with_other_weights_and_names_reuses_every_kernel(monkeypatch, store):
+    def network(size, seed):
+        model = onnx_text(f"""g (float[{size}, 64] x) => (float[{size}, 64] y) {{
+            product = MatMul(x, w)  y = Softmax(product) }}""")
+        weights = np.random.default_rng(seed).normal(size=(64, 64)).astype("float32")
+        model.graph.initializer.append(numpy_helper.from_array(weights, "w"))
+        x = np.eye(3, 64, dtype="float32")
+        powers = np.exp(x @ weights)
+        assert_same(uf.compile(model)(x), [powers / powers.sum(1, keepdims=True)])
+
+    network("rows", 0)
+    with monkeypatch.context() as patched:
+        patched.setattr(CpuBackend, "write_kernel", lambda *_: pytest.fail("a kernel was written"))
+        network("batch", 1)
+    for path in store.folder.glob("*.part"):
+        path.write_bytes(path.read_bytes()[:-1] + b"?")
+    network("rows", 2)
 
 
 def test_it_can_be_turned_off(builds, store, monkeypatch):
@@ -103,10 +124,10 @@ def test_finite_math_misses_for_a_graph_too(builds):
 def test_another_version_or_processor_misses(builds, monkeypatch):
     uf.compile(onnx_network())
     versions, processor = keys._versions(), host.processor()
-    assert {"apache-tvm", "onnx", "runtime/pool.c", "ir/graph.py"} <= {
+    assert {"apache-tvm", "onnx", "native/support.c", "ir/graph.py"} <= {
         x.split()[0] for x in versions
     }
-    monkeypatch.setattr(keys, "_versions", lambda: versions[:-1])
+    monkeypatch.setattr(keys, "_version", lambda: "another")
     uf.compile(onnx_network())
     monkeypatch.setattr(host, "processor", lambda: processor | {"model": "another"})
     uf.compile(onnx_network())
@@ -147,7 +168,7 @@ def test_a_hit_starts_from_the_initial_state_and_serves_other_sizes():
 def test_a_damaged_entry_costs_a_build(builds, store):
     source = scaling(2).SerializeToString()
     uf.compile(source)
-    ((path, _),) = store.entries()
+    (path,) = models_in(store)
     whole = path.read_bytes()
     for damaged in (whole[:-1], whole.replace(np.float32([2, 2]).tobytes(), bytes(8), 1)):
         path.write_bytes(damaged)
@@ -170,17 +191,20 @@ def test_the_least_recently_used_build_goes(builds, store):
         Build(store=store).from_program(uf.read(scaling(factor)))
 
     build(2)
-    store = Store(store.folder, store.entries()[0][1].st_size * 5 // 2)
+    store = Store(
+        store.folder,
+        sum(x.st_size for _, x in store.entries()) + models_in(store)[0].stat().st_size * 3 // 2,
+    )
     for factor in (3, 2, 4, 2):
         build(factor)
-    assert (len(builds), len(store.entries())) == (3, 2)
+    assert (len(builds), len(models_in(store))) == (3, 2)
 
 
 def test_builds_that_race(store):
     with ThreadPoolExecutor(4) as threads:
         factors = [2, 3] * 4
         assert [*threads.map(lambda x: factor_of(uf.compile(scaling(x))), factors)] == factors
-    assert len(store.entries()) == 2
+    assert len(models_in(store)) == 2
 
 
 def test_the_command_shows_and_clears_it(command, store):

@@ -1,0 +1,12 @@
+"""A plan as a function that C can call, its kernels as routines, and the C that supports them."""
+
+from pathlib import Path
+
+from .entries import Entry, EntryWriter, KernelCall
+from .routines import Routine, as_routine
+from .sizes import SizeWriter
+
+SOURCES = Path(__file__).parent
+"""The folder with `support.h` and the C files."""
+
+__all__ = ["SOURCES", "Entry", "EntryWriter", "KernelCall", "Routine", "SizeWriter", "as_routine"]
