@@ -90,7 +90,7 @@ def test_compile_then_run(command):
         np.testing.assert_allclose(np.load("y.npy"), Y, rtol=1e-5)
     first, again, other = (command(f"run m.so --json --seed {seed}") for seed in (1, 1, 2))
     assert first == again and first["outputs"] != other["outputs"]
-    assert "too late" in command("run m.so --shape x=1x4", status=2)
+    assert "no options for reading" in command("run m.so --shape x=1x4", status=2)
     assert "Model.open" in command("inspect m.so", status=2)
     Path("cut.so").write_bytes(Path("m.so").read_bytes()[:-1])
     assert "cut or stripped" in command("run cut.so", status=2)

@@ -85,7 +85,7 @@ def test_a_request_that_does_not_fit_changes_nothing(summing, message):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_decoder_goes_back_without_moving_its_cache(name):
     source = MODELS[name]()
-    model, (prompt, *later) = uf.compile(source, carry=CARRY), steps(source, [5, 2, 1], 2)
+    model, (prompt, *later) = uf.compile(source, carry=CARRY), steps(source, [5, 1, 1], 2)
     model(**prompt[0])
     places = addresses(model)
     for _ in range(2):
@@ -100,7 +100,9 @@ def test_a_decoder_goes_back_without_moving_its_cache(name):
     assert_same(model(**{name: x[::-1] for name, x in feed.items()}), [y[::-1]], atol=1e-5)
 
 
-def test_sessions_run_at_once(summing):
+def test_sessions_run_at_once():
+    summing = uf.compile(onnx_text(SUMMING % "past, x"), carry={"past": "present"})
+
     def converse(number):
         chat = summing.session()
         return [step(chat, [number] * 3)[0] for _ in range(100)][-1]

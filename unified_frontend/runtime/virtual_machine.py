@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -67,9 +67,6 @@ class VmEngine:
     ) -> tuple[Any, ...]:
         arguments = [*map(self._argument, signature.inputs, inputs)]
         old = state.tensors if state else []
-        pairs = zip((*signature.inputs, *self.state_specs), (*arguments, *old), strict=False)
-        if disagreements({x: y.shape[: len(x.shape)] for x, y in pairs if x.part_count == 1}):
-            raise AssumptionError("the shapes of the inputs do not fit each other")
         key = [self._tensor(np.array(seed, np.uint64))] if signature.is_seeded else []
         count, results = len(signature.outputs), list[Any]()
 
@@ -83,7 +80,11 @@ class VmEngine:
                     if state:
                         state.tensors = [*map(self._own_state, old, results[count:])]
 
-        self._run(signature.function, [*arguments, *old, *key, *self._weights], commit)
+        try:
+            self._run(signature.function, [*arguments, *old, *key, *self._weights], commit)
+        except (RuntimeError, ValueError) as error:
+            specs = (*signature.inputs, *self.state_specs)
+            raise self._translated(error, zip(specs, (*arguments, *old), strict=False)) from None
         outputs = tuple(map(self._output, signature.outputs, results))
         if self._keeps_outputs:  # A consumer on another stream must find them finished.
             tvm_runtime.synchronize(self._device)
@@ -97,18 +98,17 @@ class VmEngine:
                 _configure_tvm_pool(self._threads, os.getpid())
             consume(itertools.starmap(self._function(name), [arguments]))
 
-        try:
-            if self._uses_tvm_pool:
-                _thread_for_tvm_pool(os.getpid()).submit(run).result()
-            else:
-                run()
-        except (RuntimeError, ValueError) as error:
-            raise self._translated(error) from None
+        if self._uses_tvm_pool:
+            _thread_for_tvm_pool(os.getpid()).submit(run).result()
+        else:
+            run()
 
-    def _translated(self, error: Exception) -> Exception:
+    def _translated(self, error: Exception, arguments: Iterable[tuple[Spec, Any]]) -> Exception:
         kind = getattr(getattr(error, "__tvm_ffi_error__", None), "kind", "")
         if kind.startswith(CHECK_KIND):
             return self._interface.failures[int(kind.removeprefix(CHECK_KIND))].error()
+        if disagreements({x: y.shape[: len(x.shape)] for x, y in arguments if x.part_count == 1}):
+            return AssumptionError(str(error))
         if isinstance(error, ValueError):  # In format 4, only its message tells a check.
             known = (x for x in self._interface.failures if x.message == str(error))
             return next((failure.error() for failure in known), InputError(str(error)))

@@ -30,8 +30,8 @@ OPEN = {"shapes": {"x": ("b", "c", 4)}, "one": ints(1)}
 @pytest.fixture
 def builds(monkeypatch):
     """The programs that `compile` has built."""
-    found, build = [], Build.prepared
-    monkeypatch.setattr(Build, "prepared", lambda self, p: found.append(p) or build(self, p))
+    found, build = [], Build.library
+    monkeypatch.setattr(Build, "library", lambda self, p: found.append(p) or build(self, p))
     return found
 
 
