@@ -28,10 +28,15 @@ def runner(source, via, **options):
         return uf.compile(graph)
     if via in ("load", "gpu"):
         target = opencl.target() if via == "gpu" else tvm.target.Target("llvm")
-        executable = tvm.compile(uf.lower(graph, target=target), target)
-        return uf.Model(of_executable(graph, executable, Target.of(target)), RunOptions(threads=1))
+        return built(uf.lower(graph, target=target), graph, target)
     states = [state.initial for state in graph.states]
     return lambda *inputs: tuple(evaluate(graph.main.body, *inputs, *states)[: len(graph.outputs)])
+
+
+def built(module, graph, target):
+    """A model that runs what plain `tvm.compile` makes of the graph's module."""
+    executable = tvm.compile(module, target)
+    return uf.Model(of_executable(graph, executable, Target.of(target)), RunOptions(threads=1))
 
 
 def assert_same(actual, expected, rtol=1e-5, atol=1e-6):

@@ -1,7 +1,8 @@
 """An OpenCL device for TVM, so that GPU code runs on a machine without a GPU.
 
 It needs `apt-get install pocl-opencl-icd ocl-icd-opencl-dev g++`. PoCL runs work groups, barriers
-and local memory as a GPU does, on the CPU. Its times say nothing of a GPU's.
+and local memory as a GPU does, on the CPU, and `device.cc` adds CUDA's limits. Its times say
+nothing of a GPU's.
 """
 
 import ctypes
@@ -34,6 +35,7 @@ def target():
         subprocess.run([*command, *(f"-l{name}" for name in links)], check=True)
         ctypes.CDLL(str(library))
     limits = {"max_num_threads": 1024, "max_threads_per_block": 1024}
+    limits["max_shared_memory_per_block"] = 49152
     return tvm.target.Target({"kind": "opencl", "host": "llvm", **limits})
 
 

@@ -174,6 +174,12 @@ def _floor_divide(a: Expr, b: Expr) -> Expr:
     return tirx.Select(is_zero, int64(0), tirx.floordiv(a, tirx.Select(is_zero, int64(1), b)))
 
 
+def _less_one(size: Expr) -> Expr:
+    if isinstance(size, tirx.Add) and isinstance(size.b, tirx.IntImm) and size.b.value == 1:
+        return size.a
+    return size - 1
+
+
 SIZE_OPERATIONS: Mapping[str, Callable[..., Expr]] = {
     "add": operator.add,
     "multiply": operator.mul,
@@ -182,7 +188,7 @@ SIZE_OPERATIONS: Mapping[str, Callable[..., Expr]] = {
     "maximum": tirx.max,
     "step": lambda x: tirx.Select(x >= 0, int64(1), int64(0)),
     # One of the two is 1, or they are equal. TVM's simplifier is slow on a chain of selects.
-    "broadcast": lambda a, b: tirx.bitwise_or(a - 1, b - 1) + 1,
+    "broadcast": lambda a, b: tirx.bitwise_or(_less_one(a), _less_one(b)) + 1,
 }
 
 

@@ -1,15 +1,15 @@
-"""The upper half of 32-bit products, without widening a vector across its registers."""
+"""Formulas for products in fixed point, where spelling out their definitions would be slow."""
 
 from __future__ import annotations
 
 from tvm import tirx
 
-from .expressions import Expr, shuffle, vector, widest, width
+from .expressions import Expr, int64, shuffle, vector, widest, width
 from .scalars import cast, like
 
 
 def high_product(x: Expr, factor: Expr, offset: Expr, places: int) -> Expr:
-    """See `ops.HighProduct`. Even and odd lanes are multiplied apart, as x86 has it."""
+    """See `ops.HighProduct`. Even and odd lanes are multiplied apart, as x86's instructions do."""
     x, factor, offset = widest(x, factor, offset)
     count = width(x)
     if count < 4 or count % 2:
@@ -23,3 +23,14 @@ def high_product(x: Expr, factor: Expr, offset: Expr, places: int) -> Expr:
         product = a * b + shuffle([offset], range(first, count, 2))
         halves.append(tirx.reinterpret(vector("int32", count), product << like(a, 32 - places)))
     return shuffle(halves, [(lane | 1) + lane % 2 * count for lane in range(count)])
+
+
+def rescaled_twice(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
+    """See `ops.Rounding.TWICE`. It has no comparison, on which TVM's simplifier takes seconds."""
+    shift, zero, one = cast(shift, "int64"), int64(0), int64(1)
+    left, right = tirx.Min(tirx.Max(shift, zero), int64(32)), tirx.Max(zero - shift, zero)
+    raised = cast(cast(cast(x, "int64") << left, "int32"), "int64")
+    high = (raised * cast(multiplier, "int64") + int64(2**30)) >> int64(31)
+    # A negative number gets one less than half added, so that its ties round away from zero.
+    half = ((one << right) + (high >> int64(63))) >> one
+    return cast((high + half) >> right, "int32")

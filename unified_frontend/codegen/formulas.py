@@ -11,7 +11,22 @@ from typing import Any
 
 from tvm import tirx
 
-from ..ir import Dim, Node, Op, Shape, Value, dims, ops, types
+from ..ir import (
+    Composite,
+    Dim,
+    DType,
+    Node,
+    Op,
+    Region,
+    Shape,
+    TensorType,
+    Value,
+    dims,
+    literal,
+    ops,
+    types,
+)
+from ..ir.builder import trace
 from . import scalars
 from .expressions import (
     Element,
@@ -29,7 +44,7 @@ from .expressions import (
     times,
     unravel,
 )
-from .fixed_point import high_product
+from .fixed_point import high_product, rescaled_twice
 from .kernel import Scope, held_as
 
 
@@ -110,6 +125,43 @@ def _(op: ops.Clip, formula: Formula, index: list[Position]) -> Expr:
 def _(op: ops.HighProduct, formula: Formula, index: list[Position]) -> Expr:
     x, factor, offset = formula.broadcast(index)
     return high_product(x, factor, offset, op.places)
+
+
+@_element.register
+def _(op: ops.Chain, formula: Formula, index: list[Position]) -> Expr:
+    return _decomposed(formula.scope, formula.node, formula.broadcast(index))
+
+
+def _decomposed(scope: Scope, node: Node, operands: Sequence[Expr]) -> Expr:
+    """One element of a pointwise composite, from the elements of its operands."""
+    body = _scalar_body(node.op, *(x.dtype for x in node.inputs))
+    elements = dict(zip(body.params, operands, strict=True))
+    for step in body.nodes:
+        elements[step.outputs[0]] = _step(scope, step, [elements[x] for x in step.inputs])
+    return elements[body.results[0]]
+
+
+def _step(scope: Scope, node: Node, operands: Sequence[Expr]) -> Expr:
+    if (number := literal(node.outputs[0])) is not None:
+        return scalars.number(number, number.dtype)
+    match node.op:
+        case ops.Requantize(ops.Rounding.TWICE):
+            return rescaled_twice(*operands)
+        case ops.Elementwise(fn):
+            return scalars.apply_briefly(scope, fn, node.inputs[-1].dtype, operands)
+        case Composite():
+            return _decomposed(scope, node, operands)
+    return Formula(scope, node, [*map(fixed_element, operands)])([])
+
+
+@functools.lru_cache(256)
+def _scalar_body(op: Composite, *dtypes: DType) -> Region:
+    return trace(op.decompose, *(TensorType(dtype, ()) for dtype in dtypes))
+
+
+def fixed_element(value: Expr) -> Element:
+    """A scalar, as a tensor that has this element at every index."""
+    return lambda index: value
 
 
 @_element.register

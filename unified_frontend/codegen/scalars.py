@@ -6,14 +6,14 @@ TVM's own forms are avoided where they lose NaN, trap, or let LLVM assume that n
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from tvm import tirx
 
 from ..ir import Array, DType, Fn, types
-from ..ir.types import BOOL, FLOAT32
+from ..ir.types import BOOL, FLOAT32, INT32, INT64
 from .expressions import Expr, dtype_of, splat, vector, widest, width
 from .kernel import Scope, held_as
 
@@ -169,6 +169,28 @@ def apply(
     else:
         result = _on_floats(scope, fn, *wide)
     return result if dtype_of(result) == "bool" else rounded(scope, result, dtype)
+
+
+def apply_briefly(scope: Scope, fn: Fn, dtype: DType, operands: Sequence[Expr]) -> Expr:
+    """As `apply`, for a step of a long formula that any target must be able to compile.
+
+    Signed arithmetic is plain, as in Relax's operators. TVM takes seconds to simplify the casts
+    that `_wrapping` adds, and a GPU has no integers of 128 bits.
+    """
+    a, b = operands[0], operands[-1]
+    if dtype in (INT32, INT64) and fn in (Fn.ADD, Fn.SUB, Fn.MUL, Fn.NEG):
+        return like(a, 0) - a if fn is Fn.NEG else _ARITHMETIC[fn](a, b)
+    if fn not in (Fn.SHL, Fn.SHR) or dtype.itemsize < 4:
+        return apply(scope, fn, dtype, *operands)
+    last = types.bits(dtype) - 1
+    if isinstance(b, tirx.IntImm) and 0 <= b.value <= last:
+        return a << b if fn is Fn.SHL else a >> b
+    if types.is_unsigned(dtype):
+        return apply(scope, fn, dtype, *operands)
+    if fn is Fn.SHR:  # A negative count fills with ones, and so becomes the last too.
+        return a >> ((tirx.Min(b, like(b, last)) | (b >> like(b, last))) & like(b, last))
+    is_inside = tirx.EQ(b & like(b, ~last), like(b, 0))
+    return select(is_inside, a << (b & like(b, last)), like(a, 0))
 
 
 def combine(scope: Scope, fn: Fn, total: Expr, x: Expr) -> Expr:

@@ -23,7 +23,7 @@ from .expressions import (
     product,
     ravel,
 )
-from .formulas import Formula, has_formula, indexed_position, padded_element
+from .formulas import Formula, fixed_element, has_formula, indexed_position, padded_element
 from .kernel import Kernel, Launch, Memory, kernel_name
 
 
@@ -65,7 +65,9 @@ class Writer:
     def call(self, body: Region, *arguments: Expr) -> list[Expr]:
         """Compute a region of scalars."""
         kernel, elements = self.kernel, dict(self.captured)
-        elements.update(zip(body.params, map(_fixed, map(kernel.let, arguments)), strict=True))
+        elements.update(
+            zip(body.params, map(fixed_element, map(kernel.let, arguments)), strict=True)
+        )
         for node in body.nodes:
             element = self._step(node, elements)
             elements[node.outputs[0]] = element
@@ -74,12 +76,12 @@ class Writer:
     def _step(self, node: Node, elements: dict[Value, Element]) -> Element:
         if has_formula(type(node.op)):
             formula = Formula(self.kernel, node, [elements[value] for value in node.inputs])
-            return formula if node.outputs[0].rank else _fixed(self.kernel.let(formula([])))
+            return formula if node.outputs[0].rank else fixed_element(self.kernel.let(formula([])))
         array = literal(node.outputs[0]) if len(node.outputs) == 1 else None
         if array is None or array.size != 1:
             name = type(node.op).__name__
             raise UnsupportedError(f"{name} in the body of a reduction, scatter or sort")
-        return _fixed(self.kernel.let(scalars.number(array.reshape(()), array.dtype)))
+        return fixed_element(self.kernel.let(scalars.number(array.reshape(()), array.dtype)))
 
     def lines(self, axis: int) -> tuple[list[Int], Int, Callable[[Point, Int], Point]]:
         """The shape without `axis`, the length of `axis`, and how to put an index back together."""
@@ -94,10 +96,6 @@ class Writer:
             return self.call(op.before, *keys)[0]
         a, b = (self.kernel.let(scalars.widen(key, self.node.inputs[0].dtype)) for key in keys)
         return outranks(Fn.MAX, a, b) if op.descending else outranks(Fn.MAX, b, a)
-
-
-def _fixed(value: Expr) -> Element:
-    return lambda index: value
 
 
 @functools.singledispatch

@@ -11,12 +11,15 @@ from typing import Any, Protocol
 import tvm
 from tvm import te, tirx, topi
 
-from ..ir import Dim, DType, Fn, Node, Op, Symbolic, Value, dims, ops, types
+from ..ir import Dim, DType, Fn, Node, Op, Symbolic, TensorType, Value, dims, ops, types
 from . import scalars
 from .expressions import Element, Expr, Index, Int, Point, divided, greatest, int64
 from .formulas import Formula, has_formula, padded_element
 from .kernel import OPAQUE, Launch, Scope, held_as, kernel_name
 from .sequential import outranks
+
+
+_AXES = [dims.symbol(f"axis{axis}", unique=True) for axis in range(types.MAX_RANK)]
 
 
 class Tensor(Protocol):
@@ -38,8 +41,35 @@ class TensorExpressions:
         skips_initial = isinstance(op, ops.ReduceWindow) and ops.is_identity(node.inputs[1], op.fn)
         key = (op, skips_initial, *(x.type for x in node.inputs))
         if key not in self._written:
-            self._written[key] = _write(_Compute(node, self._on_device, self._stored_as))
+            general = _with_open_sizes(node) if isinstance(op, ops.Chain) else None
+            if general:  # TVM takes long to simplify a chain, so layers of all sizes share that.
+                self._written[key] = _specialized(self(general), node)
+            else:
+                self._written[key] = _write(_Compute(node, self._on_device, self._stored_as))
         return replace(self._written[key], operands=node.inputs)
+
+
+def _with_open_sizes(node: Node) -> Node | None:
+    """A pointwise node with a symbol for each of its static sizes above 1, if it has any."""
+
+    def opened(x: Value) -> TensorType:
+        sizes = enumerate(x.shape)
+        shape = (_AXES[axis] if isinstance(n, int) and n > 1 else n for axis, n in sizes)
+        return TensorType(x.dtype, shape)
+
+    if (result := opened(*node.outputs)) == node.outputs[0].type:
+        return None
+    return Node(node.op, tuple(Value(opened(x)) for x in node.inputs), [result], node.origin)
+
+
+def _specialized(launch: Launch, node: Node) -> Launch:
+    """The kernel with the static sizes of this node."""
+    buffers = {}
+    for param, x in zip(launch.function.params, (*node.inputs, *node.outputs), strict=True):
+        sizes = zip(x.shape, param.shape, strict=True)
+        shape = [int64(n) if isinstance(n, int) else variable for n, variable in sizes]
+        buffers[param] = tirx.decl_buffer(shape, param.dtype)
+    return replace(launch, function=launch.function.specialize(buffers))
 
 
 def has_tensor_expression(op: type[Op]) -> bool:
@@ -57,10 +87,13 @@ def _write(compute: _Compute) -> Launch:
             schedule.compute_inline(schedule.get_sblock(name))
         function = schedule.mod["main"].without_attr("global_symbol")
     sizes = (size for value in (*node.inputs, *node.outputs) for size in value.shape)
-    if compute.passed or not all(isinstance(size, int) or size.is_symbol for size in sizes):
-        # TVM's FuseTIR fails where a variable stands for an expression, or is also passed.
+    # TVM's FuseTIR fails where a variable stands for an expression, or is also passed.
+    can_fuse = not compute.passed and all(isinstance(n, int) or n.is_symbol for n in sizes)
+    chain = node.op if isinstance(node.op, ops.Chain) else None
+    if not can_fuse or (chain and not chain.is_short):
         function = function.with_attr("op_pattern", OPAQUE)
-    return Launch(kernel_name(node.op), function, node.inputs, tuple(compute.passed))
+    name = chain.name if chain else kernel_name(node.op)
+    return Launch(name, function, node.inputs, tuple(compute.passed))
 
 
 class _Compute(Scope):

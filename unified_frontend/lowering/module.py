@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from itertools import pairwise
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from tvm import relax, topi
@@ -12,7 +14,7 @@ from tvm import relax, topi
 from ..codegen.kernel import Kernel, Launch, kernel_name
 from ..errors import located
 from ..interop.tensors import to_tensor
-from ..ir import Graph, Node, Program, State, TensorType, Value, dims, ops
+from ..ir import Graph, Node, Program, State, Symbolic, TensorType, Value, dims, ops
 from ..ir.names import PRIVATE
 from ..ir.signature import grouped
 from ..ir.types import as_stored
@@ -26,7 +28,7 @@ from ..plan import (
     Step,
     View,
 )
-from .barriers import fusion_barriers
+from . import guards
 from .control import lower_branch, lower_loop
 from .definitions import Apart, Expr, Module, closed_on_error, constant
 from .function import Function
@@ -35,13 +37,16 @@ from .operators.reductions import makes_infinity
 
 _ONE_BUILDER = threading.RLock()  # TVM keeps one stack of them for all threads
 
+_DataCheck: TypeAlias = tuple[Value, Sequence[Symbolic], Sequence[ops.Require]]
+"""A vector, the symbols for its elements, and the conditions on those."""
+
 
 class Selector(Protocol):
     """How a back end computes each node."""
 
     kernel_type: type[Kernel]
     longest_name: int | None
-    """Of a kernel that TVM fuses, if the device has a limit."""
+    """The most characters that the device allows in a kernel's name, if it has a limit."""
 
     def operator(self, function: Function, node: Node) -> Expr | None:
         """The node as Relax's own operators, if the back end wants it so."""
@@ -68,7 +73,7 @@ def lower(
                 emitter.entry(name, program, block)
         if program.states:
             emitter.initial_state(program)
-        return emitter.module.builder.get()
+        return guards.never_inlined(emitter.module.builder.get())
 
 
 class _Emitter:
@@ -77,14 +82,18 @@ class _Emitter:
     ) -> None:
         self.module, self._selector = Module(blocks, selector.kernel_type, apart), selector
         longest = selector.longest_name
-        self._barriers = {x for block in blocks.values() for x in fusion_barriers(block, longest)}
+        self._barriers = {
+            x for block in blocks.values() for x in guards.fusion_barriers(block, longest)
+        }
 
     def entry(self, name: str, program: Program, block: Block) -> None:
         graph, builder = program.entries[name], self.module.builder
         self.module.finite, self.module.makes_infinity = graph.finite, makes_infinity(graph)
-        function, remaining = Function(self.module), iter(block.params)
+        function, remaining = Function(self.module, is_entry=True), iter(block.params)
         inputs = [(spec.name, parts) for spec, parts in grouped(graph.inputs, remaining)]
-        names = [state.name for state in program.states] + ["random_counter"] * graph.is_seeded
+        names = [state.name for state in program.states]
+        if graph.is_seeded:
+            names.append("random_counter")
         attributes: dict[str, Any] = {"num_input": len(inputs) + len(names)}
         if graph.weight_params:
             attributes["params"] = [to_tensor(as_stored(w.load())) for w in graph.weight_params]
@@ -95,10 +104,11 @@ class _Emitter:
             relax.Var(name, _one_or_tuple([function.type(x.type) for x in parts], relax.TupleType))
             for name, (_, parts) in zip(legal, inputs, strict=True)
         ]
-        stores = [relax.Var(function.names("store"), relax.AnyType())] * (
-            self.module.apart is not None
-        )
-        function.store = stores[0] if stores else function.store
+        self.module.size_names.reserve(size.name for size in function.symbols.values())
+        stores = []
+        if self.module.apart is not None:
+            function.store = relax.Var(function.names("store"), relax.AnyType())
+            stores.append(function.store)
         with builder.function(name, params + stores, attributes):
             with builder.dataflow():
                 arguments: list[Expr] = []
@@ -109,11 +119,11 @@ class _Emitter:
                 outputs = [
                     _one_or_tuple(x, relax.Tuple) for _, x in grouped(graph.outputs, results)
                 ]
-                result = builder.emit_output(_one_or_tuple([*outputs, *results], relax.Tuple))
-            builder.emit_func_output(function.after_checks(result))
+                result = function.output(_one_or_tuple([*outputs, *results], relax.Tuple))
+            builder.emit_func_output(result)
 
     def initial_state(self, program: Program) -> None:
-        """It takes the program's `state_sizes` as a shape, if there are any."""
+        """It gives the first state, and takes the `state_sizes` as a shape, if any."""
         function, builder = Function(self.module), self.module.builder
         sizes = {name: dims.symbol(name) for name in program.state_sizes}
         function.define(sizes.values())
@@ -138,8 +148,12 @@ class _Emitter:
     def block(self, function: Function, block: Block, arguments: Sequence[Expr]) -> list[Expr]:
         function.is_open = True
         function.values.update(zip(block.params, arguments, strict=True))
-        for step in block.steps:
-            self._step(function, step)
+        data_checks = _data_checks(block)
+        for position, step in enumerate(block.steps):
+            if check := data_checks.get(position):
+                function.require_of_data(*check)
+            elif position - 1 not in data_checks:
+                self._step(function, step)
         return [function[value] for value in block.results]
 
     def _step(self, function: Function, step: Step) -> None:
@@ -147,14 +161,16 @@ class _Emitter:
             case Check():
                 function.require(step.conditions)
             case Call() | View() | ReadSizes() | Branch() | Loop():
-                function.hint = step.node.origin.name or kernel_name(step.node.op)
+                function.name_after(step.node.origin, kernel_name(step.node.op))
                 with located(step.node.origin):
                     results = self._node(function, step)
                 if step.node.op.defines:
                     function.fence()
                 for value, result in zip(step.node.outputs, results, strict=True):
-                    is_barrier = value in self._barriers
-                    function.computed(value, function.emit(result) if is_barrier else result)
+                    if value in self._barriers:
+                        result = function.emit(guards.barrier(result))
+                        function.from_operators.discard(value)
+                    function.computed(value, result)
 
     def _node(
         self, function: Function, step: Call | View | ReadSizes | Branch | Loop
@@ -173,11 +189,37 @@ class _Emitter:
             case View():
                 view = as_operator(function, node)
                 assert view is not None
+                function.from_operators.update(node.outputs)
                 return [function.conform(view, types[0])]
         function.type(types[0])  # which names its long sizes, before any operand is read
         if (expr := self._selector.operator(function, node)) is not None:
+            function.from_operators.update(node.outputs)
             return [function.conform(expr, types[0])]
-        return function.call(self._selector.kernel(step), types)
+        launch = self._selector.kernel(step)
+        if isinstance(node.op, ops.RandomKey):
+            launch = guards.unique_call(self.module, launch)
+        return function.call(launch, types)
+
+
+def _data_checks(block: Block) -> dict[int, _DataCheck]:
+    """The positions of the steps that read sizes only for the check that follows them."""
+    uses = Counter(dims.symbols(*(n for x in block.results for n in x.shape)))
+    for step in block.steps:
+        if isinstance(step, Check):
+            uses.update(frozenset().union(*(op.symbols for op in step.conditions)))
+        elif isinstance(step, Call | View | ReadSizes | Branch | Loop):
+            uses.update(step.node.symbols - {*step.node.op.defines})
+        else:
+            return {}
+    found: dict[int, _DataCheck] = {}
+    for position, (read, check) in enumerate(pairwise(block.steps)):
+        if isinstance(read, ReadSizes) and isinstance(check, Check):
+            (vector,), symbols = read.node.inputs, read.node.op.defines
+            checked = frozenset().union(*(op.symbols for op in check.conditions))
+            is_only_checked = checked == {*symbols} and all(uses[x] == 1 for x in symbols)
+            if is_only_checked and not vector.made_by(ops.Sizes):
+                found[position] = vector, symbols, check.conditions
+    return found
 
 
 def _one_or_tuple(items: Sequence[Any], make_tuple: Any) -> Any:

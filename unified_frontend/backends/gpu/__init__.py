@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import tvm
+from tvm import relax
 from tvm.s_tir import dlight
 
 from ... import lowering, passes, plan
@@ -12,12 +15,13 @@ from ...codegen import scalars
 from ...codegen.kernel import OPAQUE, Kernel, Launch
 from ...codegen.sequential import sequential_kernel
 from ...codegen.tensor_expressions import TensorExpressions
-from ...ir import Node, ops, types
+from ...ir import Node, Program, ops, types
 from ...lowering.definitions import Expr
 from ...lowering.function import Function
 from ..portable import PortableBackend
 from . import algorithms
 from .kernel import DeviceKernel
+from .launches import scheduled, with_safe_launches, within_limits
 from .rewrites import find_unique_indices, integer_sort_keys, wide_open_convolutions
 
 
@@ -36,10 +40,9 @@ class GpuBackend(PortableBackend):
         return "cpu" not in target.keys
 
     def pipeline(self) -> list[passes.Pass]:
-        for_cuda = [wide_open_convolutions, passes.fold_constants] * (
-            self.target.kind.name == "cuda"
-        )
-        return [*super().pipeline(), find_unique_indices, integer_sort_keys, *for_cuda]
+        shared = [*super().pipeline(), find_unique_indices, integer_sort_keys]
+        is_cuda = self.target.kind.name == "cuda"
+        return [*shared, wide_open_convolutions, passes.fold_constants] if is_cuda else shared
 
     def keeps(self, node: Node) -> bool:
         return lowering.has_device_operator(node)
@@ -55,11 +58,21 @@ class GpuBackend(PortableBackend):
         return self._scheduled(launch) if _misleads_pipeline(node) else launch
 
     def _scheduled(self, launch: Launch) -> Launch:
-        """With a thread for each element, and left alone by TVM's pipeline."""
+        """The kernel with a thread for each element. TVM's pipeline then leaves it alone."""
         function = dlight.gpu.Fallback().apply(launch.function, self.target, False).mod["main"]
         attributes = {"tirx.is_scheduled": True, "op_pattern": OPAQUE}
-        function = function.without_attr("global_symbol").with_attr(attributes)
+        function = within_limits(function).without_attr("global_symbol").with_attr(attributes)
         return replace(launch, function=function).unfoldable()
+
+    def lower(self, program: Program, first: Sequence[passes.Pass] = ()) -> tvm.IRModule:
+        """Plain `tvm.compile` cannot mend a launch, so those that may need it are scheduled now."""
+        module = super().lower(program, first)
+        legalized = lowering.legalize_unsafe_launches(module, self.target)
+        return module if legalized is None else scheduled(legalized, self.target)
+
+    def build(self, module: tvm.IRModule) -> Any:
+        steps = [relax.get_default_pipeline(self.target), with_safe_launches]
+        return tvm.compile(module, self.target, relax_pipeline=tvm.transform.Sequential(steps))
 
 
 def _misleads_pipeline(node: Node) -> bool:

@@ -10,6 +10,7 @@ from ...lowering.definitions import Expr
 from ...lowering.function import Function
 from ..backend import Backend
 from .attention import multi_head_attention
+from .chains import join_chains, rescales
 from .checks import defer_checks
 from .layers import gather_layers, plain_reductions
 from .products import byte_products, standard_operands, takes_bytes
@@ -26,19 +27,20 @@ class PortableBackend(Backend):
     def pipeline(self) -> list[passes.Pass]:
         return [
             *passes.CANONICALIZE,
-            *[passes.quantized_products] * takes_bytes(self.target),
+            *([passes.quantized_products] if takes_bytes(self.target) else []),
             passes.keep_compressed,
-            *[multi_head_attention] * self.keeps_attention,
+            *([multi_head_attention] if self.keeps_attention else []),
             passes.absorb,
             passes.expose_long_sums,
             passes.block_long_sums,
             gather_layers,
             byte_products(self.target),
             defer_checks,
-            *passes.legalize(keeps=self.keeps),
+            *passes.legalize(keeps=lambda node: self.keeps(node) or rescales(node)),
             plain_reductions,
             standard_operands,
             passes.fold_constants,
+            join_chains,
         ]
 
     def keeps(self, node: Node) -> bool:

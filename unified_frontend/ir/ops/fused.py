@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..graph import Composite, Node, Op, Region, RunRegion, Value
-from ..types import INT32, INT64, Array, TensorType
+from ..types import INT32, INT64, Array, DType, TensorType
 from ..window import Window, WindowAxis
 from .attention import attention
 from .layers import Normalize
@@ -78,6 +78,27 @@ class HighProduct(PointwiseComposite):
 
     def decompose(self, x: Value, factor: Value, offset: Value) -> Value:
         return cast((cast(x, INT64) * cast(factor, INT64) + offset) >> self.places, INT32)
+
+
+@dataclass(frozen=True)
+class Chain(PointwiseComposite):
+    """Pointwise operators that are lowered as one formula. The last one gives the result."""
+
+    name: str
+    steps: tuple[tuple[Op, tuple[int, ...]], ...]
+    """Each operator, with its operands' positions among the inputs and then the earlier steps."""
+    dtype: DType
+    is_short: bool
+    """Whether the formula is short enough to be fused with its neighbours."""
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(self.dtype, joint_shape(operands))
+
+    def decompose(self, *inputs: Value) -> Value:
+        values = list(inputs)
+        for op, positions in self.steps:
+            values.append(op(*(values[position] for position in positions)))
+        return values[-1]
 
 
 @dataclass(frozen=True)

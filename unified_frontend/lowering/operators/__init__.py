@@ -10,6 +10,7 @@ from ...ir import Fn, Node, TensorType, dims, ops
 from ...ir.types import INT32, INT64
 from ..definitions import Expr
 from ..function import Function
+from ..launches import MOST_BLOCKS
 from . import elementwise, movement, products, reductions  # noqa: F401  (they register rules)
 from .dispatch import R, is_wide_float, relax_form
 from .layers import has_operator
@@ -22,8 +23,8 @@ __all__ = [
     "is_long_sort",
 ]
 
-_MOST_LINES = 2**16 - 1  # which TVM's sort lays along an axis of the grid
 _SHORT_SORT = 256
+_SORTED_IN_BLOCK = 128  # elements
 _BY_C_NAME = {Fn.TAN, Fn.ASIN, Fn.ACOS, Fn.ATAN, Fn.ATAN2, Fn.ASINH, Fn.ACOSH, Fn.LOG1P}
 """Relax's operators for these call a function such as `tanf`, which OpenCL does not have."""
 
@@ -37,9 +38,12 @@ def as_operator(function: Function, node: Node) -> Expr | None:
 
 
 def is_long_sort(op: ops.ArgSort, x: TensorType) -> bool:
-    """Whether TVM's own sort can take its lines, and is worth its long build."""
+    """Whether TVM's own sort is worth its long build, and its grid has room for the lines."""
     lines = dims.product(size for axis, size in enumerate(x.shape) if axis != op.axis)
-    return dims.at_least(_MOST_LINES, lines) and not dims.at_least(_SHORT_SORT, x.shape[op.axis])
+    length = x.shape[op.axis]
+    if not (isinstance(lines, int) and isinstance(length, int)):
+        return False
+    return lines <= MOST_BLOCKS and _SHORT_SORT < length <= MOST_BLOCKS * _SORTED_IN_BLOCK
 
 
 def _has_one_term(node: Node) -> bool:

@@ -1,6 +1,6 @@
 """Elementwise functions and casts.
 
-TVM may fuse these into one formula, in which no step may cancel against another: see `barriers`.
+TVM may fuse these into one formula, in which no step may cancel against another: see `guards`.
 Short integers are widened, since its C code would promote them and not narrow them again.
 """
 
@@ -42,6 +42,7 @@ _ON_FLOATS: dict[Fn, Callable[..., Expr]] = {
     Fn.POW: R.power,
     Fn.IS_NAN: R.isnan,
 }
+_IN_SEVERAL_STEPS = {Fn.MAX, Fn.MIN, Fn.NE, Fn.SIGN, Fn.TANH, Fn.EXPM1, Fn.LOG1P}
 _AT_ANY_WIDTH = {
     **_COMPARISONS,
     Fn.NE: R.not_equal,
@@ -65,6 +66,7 @@ _ON_BOOLEANS = {
     Fn.NE: R.logical_xor,
 }
 _LARGEST_INSPECTED = 2**16  # elements
+_TANH_IS_LINEAR = 2**-8  # Below this, x is closer to tanh(x) than Relax's operator is.
 
 
 def numbers(dtype: DType, rank: int) -> Number:
@@ -138,6 +140,8 @@ def _on_floats(
 
     if fn in _ON_FLOATS:
         return _ON_FLOATS[fn](*(map(wide, operands) if fn in _NOT_ON_HALVES else operands))
+    if fn not in _IN_SEVERAL_STEPS:
+        return None
     operands = tuple(map(function.named, operands))
     x = operands[0]
 
@@ -147,9 +151,6 @@ def _on_floats(
     def half(y: Expr) -> Expr:
         return R.multiply(y, number(0.5))
 
-    def sign() -> Expr:
-        return R.where(R.greater(R.abs(x), number(0)), R.sign(x), x)
-
     match fn:
         case Fn.MAX | Fn.MIN if function.module.finite is Finite.EVERYWHERE:
             return EXTREMES[fn](*operands)
@@ -158,13 +159,9 @@ def _on_floats(
         case Fn.MAX | Fn.MIN:
             return _extreme(function, fn, number, last, *operands)
         case Fn.SIGN:
-            return sign()
-        case Fn.ROUND_AWAY:
-            whole = function.named(R.trunc(x))
-            is_far = R.greater_equal(R.abs(R.subtract(x, whole)), number(0.5))
-            return R.where(is_far, R.add(whole, R.sign(x)), whole)
-        case Fn.TANH:  # on a CPU, TVM's own loses small results
-            return near_zero(R.divide(R.sinh(wide(x)), R.cosh(wide(x))), R.tanh(x))
+            return R.where(R.greater(R.abs(x), number(0)), R.sign(x), x)
+        case Fn.TANH if x.ty.dtype == "float32":  # On a CPU, Relax's gives 0 for 1e-8.
+            return R.where(R.less(R.abs(x), number(_TANH_IS_LINEAR)), x, R.tanh(x))
         case Fn.EXPM1:  # sinh(x) * exp(x / 2) / cosh(x / 2)
             ratio = R.divide(R.exp(half(x)), R.cosh(wide(half(x))))
             return near_zero(R.multiply(R.sinh(wide(x)), ratio), R.subtract(R.exp(x), number(1)))
@@ -208,24 +205,13 @@ def _extreme(
 def _(op: ops.Cast, function: Function, x: Value) -> Expr | None:
     if op.dtype == np.float16 and x.dtype.itemsize >= 4 and x.dtype != FLOAT32:
         return None  # it would round twice
-    if not x.rank and types.is_float(x.dtype) and types.is_integer(op.dtype):
-        return None  # its bounds would be scalars
     if not types.is_float(x.dtype) or types.is_float(op.dtype):
         is_indirect = op.dtype == np.float16 and x.dtype != FLOAT32
         return R.astype(
             R.astype(function[x], "float32") if is_indirect else function[x], op.dtype.name
         )
+    if op.dtype != BOOL:
+        return None  # Relax's cast to an integer does not saturate.
     wide = types.accumulator(x.dtype)
     floats = function[x] if wide == x.dtype else function.named(R.astype(function[x], wide.name))
-    number, whole = numbers(wide, x.rank), numbers(op.dtype, 0)
-    if op.dtype == BOOL:
-        return R.logical_or(R.isnan(floats), R.not_equal(floats, number(0)))
-    lowest, highest = types.limits(op.dtype)
-    if op.dtype.itemsize < 4:
-        clipped = R.clip(floats, float(lowest), float(highest))
-        return R.astype(R.where(R.isnan(floats), number(0), clipped), op.dtype.name)
-    low, high = number(lowest), number(highest)
-    is_inside = R.logical_and(R.greater(floats, low), R.less(floats, high))
-    result = R.astype(R.where(is_inside, floats, number(0)), op.dtype.name)
-    result = R.where(R.less_equal(floats, low), whole(lowest), result)
-    return R.where(R.greater_equal(floats, high), whole(highest), result)
+    return R.logical_or(R.isnan(floats), R.not_equal(floats, numbers(wide, x.rank)(0)))

@@ -158,10 +158,10 @@ def _(op: ops.MultiHeadAttention, function: Function, *operands: Value) -> Expr:
 
 def _with_named_length(function: Function, *tensors: Expr) -> list[Expr]:
     """TVM's attention does not build if the number of keys is a formula, so that gets a name."""
-    types = [function.builder.normalize(x).ty for x in tensors]
+    types = [x.ty for x in tensors]
     if isinstance(types[0].shape[1], tirx.IntImm | tirx.Var):
         return list(tensors)
-    length = function.new_size("n")
+    length = function.new_size("keys")
     shapes = ([length if axis == 1 else n for axis, n in enumerate(x.shape)] for x in types)
     return [
         function.match(x, relax.TensorType(shape, FLOAT32.name))

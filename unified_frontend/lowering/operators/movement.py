@@ -9,6 +9,7 @@ from tvm import relax, tirx
 from ...codegen.scalars import misleads_tvm
 from ...ir import Dim, TensorType, Value, dims, ops, uniform
 from ...ir.types import FLOAT32
+from .. import guards
 from ..definitions import Expr
 from ..function import Function
 from .dispatch import R, may_be_empty, relax_form
@@ -25,11 +26,15 @@ def are_plain(*sizes: Dim) -> bool:
 
 
 def _reshape(function: Function, x: Expr, old: TensorType, new: Sequence[Dim]) -> Expr:
+    def view(data: Expr, shape: Expr) -> Expr:
+        type = relax.TensorType(function.builder.normalize(shape).ty.values, old.dtype.name)
+        return relax.call_pure_packed("vm.builtin.reshape", data, shape, ty_args=type)
+
+    if not function.builder.current_block_is_dataflow():  # Relax's operator would copy there.
+        return view(guards.cast_back(function.named(x)), function.shape(new))
     if are_plain(*old.shape, *new) and old.size == dims.product(new):
         return R.reshape(x, function.shape(new))
-    type = function.type(TensorType(old.dtype, new))
-    arguments = function.pinned(function.named(x)), function.shape(new)
-    return relax.call_pure_packed("vm.builtin.reshape", *arguments, ty_args=type)
+    return function.module.outlined_call("reshape", [function.named(x), function.shape(new)], view)
 
 
 @relax_form.register
@@ -67,7 +72,7 @@ def _(op: ops.Slice, function: Function, x: Value) -> Expr | None:
 
 @relax_form.register
 def _(op: ops.Iota, function: Function) -> Expr | None:
-    return R.arange(0, function.size(op.size), 1, "int64") if are_plain(op.size) else None
+    return function.arange(op.size) if are_plain(op.size) else None
 
 
 @relax_form.register
@@ -92,18 +97,15 @@ def _(op: ops.Gather, function: Function, x: Value, *indices: Value) -> Expr | N
 def permuted(function: Function, x: Expr, axes: Sequence[int]) -> Expr:
     if list(axes) == sorted(axes):
         return x
-    x = function.builder.normalize(x)
-    sizes, dtype = list(x.ty.shape), x.ty.dtype
-    if all(isinstance(size, tirx.IntImm | tirx.Var) for size in sizes):
+    x = function.named(x)
+    if all(isinstance(size, tirx.IntImm | tirx.Var) for size in x.ty.shape):
         return R.permute_dims(x, axes)
-    # Only expressions get a name: TVM confuses two names for one symbol, and then binds neither.
-    plain = [n if isinstance(n, tirx.IntImm | tirx.Var) else function.new_size("n") for n in sizes]
-    moved = R.permute_dims(function.match(x, relax.TensorType(plain, dtype)), axes)
-    return function.match(moved, relax.TensorType(ops.by_role(sizes, axes), dtype))
+    # TVM can fail on the formulas (see `are_plain`), and in a function each is a variable.
+    return function.module.outlined_call("permute_dims", [x], lambda y: R.permute_dims(y, axes))
 
 
 def reshaped(function: Function, x: Expr, old: Sequence[Dim], new: Sequence[Dim]) -> Expr:
     if tuple(old) == tuple(new):
         return x
-    x = function.builder.normalize(x)
+    x = function.named(x)
     return function.emit(_reshape(function, x, TensorType(str(x.ty.dtype), old), new))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -29,12 +30,17 @@ def _(op: ops.Reduce, function: Function, x: Value) -> Expr | None:
         result = _extreme(function, fn, function.named(data), op.axes, dtype)
     else:
         result = _REDUCTIONS[fn](data, op.axes, keepdims=True)
-    for size in ops.by_role(x.shape, op.axes):
-        if may_be_empty([size], op.infer(x.type).shape):
-            length = function.size(size)
-            is_empty = R.less(R.arange(length, length + 1, 1, "int64"), numbers(INT64, 0)(1))
-            result = R.where(is_empty, numbers(dtype, 0)(op.fn.identity(x.dtype)), result)
+    kept = op.infer(x.type).shape
+    if unsure := [size for size in ops.by_role(x.shape, op.axes) if may_be_empty([size], kept)]:
+        is_empty = function.module.outlined_call("is_empty", [function.shape(unsure)], _is_empty)
+        result = R.where(is_empty, numbers(dtype, 0)(op.fn.identity(x.dtype)), result)
     return result if dtype == x.dtype else R.astype(result, x.dtype.name)
+
+
+def _is_empty(shape: Expr) -> Expr:
+    """Whether one of these sizes is 0, as a tensor with one element."""
+    ranges = (R.arange(size, size + 1, 1, "int64") for size in shape.ty.values)
+    return R.less(functools.reduce(R.minimum, ranges), numbers(INT64, 0)(1))
 
 
 def makes_infinity(graph: Graph) -> bool:
