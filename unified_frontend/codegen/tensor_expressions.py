@@ -18,7 +18,6 @@ from .formulas import Formula, has_formula, padded_element
 from .kernel import OPAQUE, Launch, Scope, held_as, kernel_name
 from .sequential import outranks
 
-
 _AXES = [dims.symbol(f"axis{axis}", unique=True) for axis in range(types.MAX_RANK)]
 
 

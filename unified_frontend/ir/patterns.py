@@ -258,7 +258,13 @@ class Rules:
                 self.by_kind[kind].append(each)
 
     def __call__(self, graph: Graph) -> Graph:
+        if not any(_kind(node.op) in self.by_kind for node in graph.body.walk()):
+            return graph
         return _RuleRewriter(self).graph(graph)
+
+
+def _kind(op: Op) -> Kind:
+    return op.fn if isinstance(op, ops.Elementwise) else type(op)
 
 
 class _RuleRewriter(Rewriter):
@@ -274,7 +280,7 @@ class _RuleRewriter(Rewriter):
     def replace(self, node: Node, inputs: tuple[Value, ...]) -> Value | None:
         op = node.op
         self._originals.update(zip(inputs, node.inputs, strict=True))
-        rules = self._rules.get(op.fn if isinstance(op, ops.Elementwise) else type(op))
+        rules = self._rules.get(_kind(op))
         if not rules:
             return None
         (value,) = (

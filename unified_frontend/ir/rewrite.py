@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 from typing import TypeAlias
 
 from ..errors import located
@@ -54,20 +56,23 @@ class Rewriter:
     def inline(self, region: Region, *arguments: Value, is_shared: bool = False) -> list[Value]:
         outer, builder = getattr(self, "old_region", region), current_builder()
         self.copies.update(zip(region.params, arguments, strict=True))
-        for node in region.nodes:
-            self.old_region = region
-            with located(node.origin), builder.translating(node.origin):
-                inputs = tuple(map(self.copy_of, node.inputs))
-                outputs = self.replace(node, inputs)
-                if outputs is None:
-                    op = self.copy_op(node.op)
-                    is_same = is_shared and op is node.op and inputs == node.inputs
-                    outputs = builder.adopt(node) if is_same else builder.emit(op, inputs, node)
-                    if self.resized:
-                        outputs = [*map(self._relabelled, outputs, node.outputs)]
-                self.copies.update(zip(node.outputs, as_values(outputs), strict=True))
+        for origin, nodes in groupby(region.nodes, attrgetter("origin")):
+            with located(origin), builder.translating(origin):
+                for node in nodes:
+                    self.old_region = region
+                    outputs = self._copy(node, builder, is_shared)
+                    self.copies.update(zip(node.outputs, outputs, strict=True))
         self.old_region = outer
         return list(map(self.copy_of, region.results))
+
+    def _copy(self, node: Node, builder: Builder, is_shared: bool) -> Sequence[Value]:
+        inputs = tuple(map(self.copy_of, node.inputs))
+        if (replaced := self.replace(node, inputs)) is not None:
+            return as_values(replaced)
+        op = self.copy_op(node.op)
+        is_same = is_shared and op is node.op and inputs == node.inputs
+        outputs = builder.adopt(node) if is_same else builder.emit(op, inputs, node)
+        return [*map(self._relabelled, outputs, node.outputs)] if self.resized else outputs
 
     def _relabelled(self, new: Value, old: Value) -> Value:
         """Inference may spell a size otherwise than substitution, and operands must agree."""
