@@ -167,3 +167,16 @@ def test_qr_without_full_rank_and_at_extreme_scales(way, dtype):
         q, r = model(a * scale)
         np.testing.assert_allclose(q.T @ q, np.eye(24), atol=50 * info.eps)
         np.testing.assert_allclose(q @ (np.triu(r) / scale), a, atol=50 * info.eps)
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (2, 0, 0), (0, 3, 3)])
+def test_factoring_empty_matrices(shape):
+    a = np.zeros(shape, np.float32)
+    model = runner(graph_of(linalg.cholesky, a), "compile")
+    assert_same(model(a), [a, np.zeros(shape[:-2], np.int64)])
+
+
+def test_a_product_whose_operand_is_converted_from_booleans():
+    a, b = RNG.random((5, 5)) < 0.5, RNG.integers(0, 9, (5, 3)).astype(np.float32)
+    graph = graph_of(lambda a, b: ops.matmul(ops.cast(a, b.dtype), b), a, b)
+    assert_same(runner(graph, "compile")(a, b), [a.astype(np.float32) @ b])

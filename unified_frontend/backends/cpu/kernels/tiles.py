@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from tvm import tirx
@@ -112,7 +112,7 @@ class Tile:
         """The tile for a product of this size. Its last vector may reach past the columns."""
         full, most = cpu.lanes(arithmetic.dtype.itemsize), 4 if cpu.registers >= 32 else 2
         widths = [full] * most
-        if isinstance(columns, int):
+        if isinstance(columns, int) and columns:
             vectors = -(-columns // full)
             fitting = [n for n in range(most, 1, -1) if vectors % n == 0 and columns % full == 0]
             widths = [full] * min(vectors, fitting[0] if fitting else most)
@@ -122,7 +122,8 @@ class Tile:
         height = min((cpu.registers - arithmetic.temporaries) // len(widths) - 1, 8)
         if arithmetic.steps > 1:  # each row keeps its terms in a register
             height = min((cpu.registers - 1 - len(widths)) // (len(widths) + 1), height)
-        if isinstance(rows, int):  # the last tile is computed whole, so take one that wastes little
+        # The last tile is computed whole, so take one that wastes little.
+        if isinstance(rows, int) and rows:
             heights = range(min(height, rows), max(min(height, rows) - 3, 0), -1)
             paired = arithmetic.rows
             height = min(heights, key=lambda n: -(-rows // n) * (n + n % paired + 0.5))
@@ -223,5 +224,6 @@ def prefetch_share(panel: Memory, block: Int, blocks: Int) -> Callable[[Int], No
 def prefetch(memory: Memory, offset: Int, level: int) -> None:
     """Into the cache of this level. Past the end of the memory, it does no harm."""
     options = (tirx.IntImm("int32", n) for n in (0, 4 - level, 1))  # read, locality, data
-    call = tirx.call_llvm_intrin("void", "llvm.prefetch", tirx.address_of(memory[offset]), *options)
+    address = tirx.address_of(replace(memory, is_boolean=False)[offset])
+    call = tirx.call_llvm_intrin("void", "llvm.prefetch", address, *options)
     memory.kernel.emit(tirx.Evaluate(call))
