@@ -68,6 +68,18 @@ def test_as_pytorch_exports_grouped_heads(guard):
     assert [x.shape for x in node.inputs[:3]] == [(4, 3, 5, 9), (4, 7, 9), (4, 7, 9)]
 
 
+@pytest.mark.parametrize(("repeats", "heads"), [((3, 3), 2), ((3, 1), 6)])
+def test_whole_attention_reads_a_head_once_if_keys_and_values_both_repeat_it(repeats, heads):
+    def function(query, key, value, bias):
+        key, value = (ops.repeat(x, n, 1) for x, n in zip((key, value), repeats, strict=True))
+        return ops.attention(query, key, value, 0.5, bias)
+
+    shared = (floats(2, 6 // count, 7, 9) for count in repeats)
+    operands = floats(2, 6, 5, 9), *shared, floats(2, 1, 5, 7)
+    node = found(rewritten(passes.recognize_attention, function, *operands))
+    assert node.inputs[1].shape == (2, heads, 7, 9)
+
+
 @pytest.mark.parametrize("queries", [1, 5])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_as_jax_exports_it(queries, dtype):

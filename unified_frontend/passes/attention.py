@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from ..ir import Fn, Shape, Value, dims, ops, types
-from ..ir.patterns import Match, Pattern, Rule, Rules, call, made_by, number, var
+from ..ir.patterns import Match, Pattern, Rule, Rules, call, made_by, number, rule, var
 from ..ir.types import FLOAT32
 from .axis_order import AxisOrder
 from .pipeline import Pass
@@ -201,6 +201,25 @@ def _unrepeated(y: Value, axis: int) -> tuple[Value, int]:
     return y, 1
 
 
+def _with_shared_heads(query: Value, key: Value, value: Value, *masks: Value) -> list[Value] | None:
+    """Attention's operands with groups of query heads, if keys and values repeat their heads."""
+    if key.rank < 3:
+        return None
+    axis = key.rank - 3
+    (few_keys, count), (few_values, also) = _unrepeated(key, axis), _unrepeated(value, axis)
+    if not count == also > 1:
+        return None
+    query, *others = (ops.in_groups(y, axis, count) for y in (query, *masks))
+    return [query, few_keys, few_values, *others]
+
+
+@rule(made_by(ops.Attention, name="op"))
+def _grouped_query_attention(root: Value, op: ops.Attention) -> Value | None:
+    """attention(q, repeat(k), repeat(v)) → attention of groups of query heads on k and v"""
+    operands = _with_shared_heads(*root.operands)
+    return None if operands is None else ops.Reshape(root.shape)(op(*operands))
+
+
 _MIXING = made_by(ops.Dot, var("a"), var("b"), name="mixing")
 
 
@@ -251,12 +270,8 @@ def _assembled(raw: Value, scores: _Scores, shape: Shape, value: Value, first: i
     value = ops.Reshape((*key.shape[:-1], dims.product(features)))(value)
     masks = [] if scores.bias is None else [scores.bias]
     masks = [_reshaped(m, shape, (*query.shape[:-1], shape[-1])) if m.rank else m for m in masks]
-    if batch:
-        axis = len(batch) - 1
-        (few_keys, count), (few_values, also) = _unrepeated(key, axis), _unrepeated(value, axis)
-        if count == also > 1:
-            key, value = few_keys, few_values
-            query, *masks = (ops.in_groups(y, axis, count) for y in (query, *masks))
+    operands_in_groups = _with_shared_heads(query, key, value, *masks)
+    query, key, value, *masks = operands_in_groups or (query, key, value, *masks)
     result = op(*(ops.cast(y, FLOAT32) for y in (query, key, value)), *masks)
     return ops.Reshape((*shape[:-1], *features))(result)
 
@@ -276,8 +291,11 @@ def _in_order(product: Value, side: int, axes: tuple[int, ...]) -> Value | None:
     return ops.Reshape((*ops.by_role(product.shape, axes), depth))(moved)
 
 
-recognize_attention = Pass("recognize_attention", Rules(Rule(_MIXING, _attention)))
+recognize_attention = Pass(
+    "recognize_attention", Rules(Rule(_MIXING, _attention), _grouped_query_attention)
+)
 recognize_wide_attention = Pass(
-    "recognize_wide_attention", Rules(Rule(_MIXING.of(FLOAT32), _attention))
+    "recognize_wide_attention",
+    Rules(Rule(_MIXING.of(FLOAT32), _attention), _grouped_query_attention),
 )
 """Leaves short floats alone, for a GPU that multiplies them faster."""
