@@ -1,7 +1,7 @@
 """Prints the tables of docs/performance.md, and draws its chart.
 
     pip install ".[verify]" huggingface_hub matplotlib openvino torch timm transformers
-    python tools/benchmark.py [speed] [imports] [growth] [call] [--chart docs/performance.svg]
+    python tools/benchmark.py [speed] [pytorch] [imports] [growth] [call] [--chart FILE.svg]
 
 Each measurement has a process of its own, which is held to as many cores as it has threads, and
 has imported the libraries before the clock starts. It needs Linux and an idle machine.
@@ -16,6 +16,7 @@ import re
 import sys
 import timeit
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,12 +47,14 @@ def seconds(action, repeat=1):
     return min(timeit.repeat(action, gc.enable, repeat=repeat, number=1))
 
 
-def models(options):
-    """The files, which are made once, and their inputs."""
+def models(options, suffixes=RUNTIMES):
+    """The files of these formats, which are made once, and their inputs."""
     from benchmark_models import MODELS
 
     for name, make in MODELS.items():
         path = options.folder / name
+        if path.suffix not in suffixes:
+            continue
         if not path.exists():
             data, inputs = make()
             path.write_bytes(data)
@@ -120,6 +123,30 @@ def speed(options):
         )
     if options.chart:
         draw(ratios, options.chart)
+
+
+def against_pytorch(path, threads):
+    """The seconds of a call: ours, the eager module's, and that of `torch.compile`."""
+    import torch
+    from exported_models import module_and_input
+
+    torch.set_num_threads(threads)
+    module, x = module_and_input(path.stem)
+    model, compiled = uf.compile(path, threads=threads, cache=False), torch.compile(module)
+    with torch.inference_mode():
+        np.testing.assert_allclose(model(x)[0], compiled(x), rtol=1e-3, atol=1e-3)
+        return timing.medians(
+            [partial(model, x.numpy()), partial(module, x), partial(compiled, x)], 1.5
+        )
+
+
+def pytorch(options):
+    yield "model", "eager ms", "ours", "`torch.compile`", "ours, 2 threads", "ready in s"
+    for path, inputs in models(options, [".pt2"]):
+        ours, eager, compiled = apart(against_pytorch, path, 1)
+        threaded = np.divide(*apart(against_pytorch, path, 2, threads=2)[:2])
+        ratios = (f"{ratio:.2f}" for ratio in (ours / eager, compiled / eager, threaded))
+        yield path.stem, f"{eager * 1e3:.3g}", *ratios, f"{apart(ready, path, inputs):.1f}"
 
 
 def draw(ratios, target):
@@ -191,7 +218,7 @@ def call(_):
 
 
 def main():
-    tables = {table.__name__: table for table in (speed, imports, growth, call)}
+    tables = {table.__name__: table for table in (speed, pytorch, imports, growth, call)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}; by default all")
     parser.add_argument("--match", default="", help="a regular expression for the models' names")

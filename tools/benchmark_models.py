@@ -197,4 +197,5 @@ MODELS = {
     "ResNet-18.mlirbc": partial(exported, resnet18, 1, 224, 224, 3),
     "ViT-Tiny.mlirbc": partial(exported, vit_tiny, 1, 224, 224, 3),
     "LSTM, 100 steps.mlirbc": partial(exported, lstm, 100, 4, 64),
+    **{f"{x}.pt2": partial(exported_models.program, x) for x in exported_models.PROGRAMS},
 }

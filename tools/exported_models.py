@@ -1,4 +1,4 @@
-"""Today's architectures as PyTorch exports them to ONNX, with seeded weights.
+"""Today's architectures as PyTorch exports them, to ONNX or as `.pt2`, with seeded weights.
 
 Making them needs `pip install torch timm transformers`.
 """
@@ -8,7 +8,7 @@ import io
 import numpy as np
 
 
-def exported(build, shape, open_axes=(0,), dtype="float32"):
+def first_output(build, dtype="float32"):
     import torch
 
     class FirstOutput(torch.nn.Module):
@@ -21,7 +21,13 @@ def exported(build, shape, open_axes=(0,), dtype="float32"):
             return result if isinstance(result, torch.Tensor) else result[0]
 
     torch.manual_seed(0)
-    model, file = FirstOutput().eval().to(getattr(torch, dtype)), io.BytesIO()
+    return FirstOutput().eval().to(getattr(torch, dtype))
+
+
+def exported(build, shape, open_axes=(0,), dtype="float32"):
+    import torch
+
+    model, file = first_output(build, dtype), io.BytesIO()
     x = np.random.default_rng(0).standard_normal(shape).astype(dtype)
     sizes = {"x": {axis: f"size{axis}" for axis in open_axes}}
     torch.onnx.export(
@@ -48,3 +54,39 @@ def whisper_encoder():
     from transformers import WhisperConfig, WhisperModel
 
     return exported(lambda: WhisperModel(WhisperConfig()).encoder, (1, 80, 3000))
+
+
+_DECODER = {"vocab_size": 2048, "hidden_size": 512, "intermediate_size": 1536, "head_dim": 64}
+_DECODER |= {"num_hidden_layers": 2, "num_attention_heads": 8, "num_key_value_heads": 2}
+_IMAGE = (1, 3, 224, 224)
+
+PROGRAMS = {
+    "Qwen3, 2 layers": ("Qwen3ForCausalLM", _DECODER | {"use_cache": False}, (1, 96), [1]),
+    "ConvNeXt V2, 4 blocks": ("ConvNextV2Model", {"depths": [1, 1, 1, 1]}, _IMAGE, []),
+    "DINOv2, 2 layers": (
+        "Dinov2Model",
+        {"hidden_size": 384, "num_hidden_layers": 2, "num_attention_heads": 6, "image_size": 518},
+        _IMAGE,
+        [2, 3],
+    ),
+}
+"""Each has a class of `transformers`, its settings, and the shape and dynamic axes of its input."""
+
+
+def module_and_input(name):
+    import torch
+    import transformers
+
+    kind, settings, shape, _ = PROGRAMS[name]
+    kind = getattr(transformers, kind)
+    model = first_output(lambda: kind(kind.config_class(**settings)))
+    return model, torch.randint(1000, shape) if len(shape) == 2 else torch.randn(shape)
+
+
+def program(name):
+    import torch
+
+    (model, x), file = module_and_input(name), io.BytesIO()
+    dynamic = dict.fromkeys(PROGRAMS[name][3], torch.export.Dim.DYNAMIC)
+    torch.export.save(torch.export.export(model, (x,), dynamic_shapes=(dynamic,)), file)
+    return file.getvalue(), [x.numpy()]

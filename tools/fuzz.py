@@ -17,7 +17,7 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
-TARGETS = ("onnx", "tflite", "stablehlo", "detector")
+TARGETS = ("onnx", "pytorch", "tflite", "stablehlo", "detector")
 CPU_SECONDS_PER_INPUT = 10
 MEMORY = 2 << 30
 LARGEST_INPUT = 1 << 17
@@ -123,7 +123,7 @@ def work(journal, options):
     import atheris
 
     with atheris.instrument_imports(include=["unified_frontend.readers"]):
-        __import__("unified_frontend.readers." + options.target.replace("detector", "source"))
+        __import__("unified_frontend.readers." + options.target.replace("detector", "formats"))
     from fuzz_mutations import mutator
 
     if options.target == "stablehlo":

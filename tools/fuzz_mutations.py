@@ -1,8 +1,11 @@
 """Changes a model so that it still parses: changed bytes alone seldom get as far as an operator."""
 
 import contextlib
+import io
+import json
 import random
 import re
+import zipfile
 
 import flatbuffers
 import numpy as np
@@ -21,7 +24,8 @@ def mutator(target, folder):
     import atheris
 
     seeds = [path.read_bytes() for path in sorted(folder.iterdir())]
-    change = {"onnx": change_onnx, "tflite": change_tflite, "stablehlo": change_mlir}.get(target)
+    changes = {"onnx": change_onnx, "tflite": change_tflite, "stablehlo": change_mlir}
+    change = (changes | {"pytorch": change_pt2}).get(target)
 
     def mutate(data, max_size, seed):
         random.seed(seed)
@@ -168,3 +172,38 @@ def change_mlir(data, donor):
     same = [match.start() for match in matches if match[0] == target]
     places = random.choice([same, same, random.sample(same, random.randint(1, len(same)))])
     return re.sub(pattern, lambda m: word if m.start() in places else m[0], text).encode()
+
+
+def _json_places(item):
+    """Each container in a JSON document, with each of its keys."""
+    keys = item if isinstance(item, dict) else range(len(item)) if isinstance(item, list) else ()
+    for key in keys:
+        yield item, key
+        yield from _json_places(item[key])
+
+
+def change_pt2(data, donor):
+    """Change one value in the graph or in a list of weights, or take the donor's for its key."""
+    archive, other = (zipfile.ZipFile(io.BytesIO(x)) for x in (data, donor))
+    members = {name: archive.read(name) for name in archive.namelist()}
+    documents = [name for name in members if name.endswith(".json")]
+    (name,) = random.choices(documents, [len(members[name]) for name in documents])
+    root = json.loads(members[name])
+    places = [*_json_places(root)]
+    in_nodes = [x for owner, key in places if key == "nodes" for x in _json_places(owner[key])]
+    owner, key = random.choice(random.choice([places, in_nodes or places]))
+    theirs = _json_places(json.loads(other.read(name)))
+    others = [x[k] for x, k in (*places, *theirs) if k == key and isinstance(k, str)]
+    if random.random() < 0.05:
+        del owner[key]
+    elif isinstance(owner[key], list):
+        owner[key] = changed_list(owner[key])
+    else:
+        owner[key] = (
+            random.choice(others) if isinstance(owner[key], dict) else changed(owner[key], others)
+        )
+    members[name] = json.dumps(root)
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for member, contents in members.items():
+            archive.writestr(member, contents)
+    return file.getvalue()

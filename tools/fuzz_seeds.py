@@ -38,6 +38,10 @@ def onnx_seeds(source):
         yield model.SerializeToString()
 
 
+def pytorch_seeds(source):
+    yield bytes(source.data)
+
+
 def tflite_seeds(source):
     whole = unpack_tflite(bytes(source.data))
     if len(whole.subgraphs) > 1 or len(whole.subgraphs[0].outputs) == 1:

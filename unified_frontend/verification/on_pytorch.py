@@ -48,7 +48,7 @@ def prepare(job: Job) -> Run:
     final = {leaf.name: leaf.source for leaf in pytrees.outputs_of(program).leaves}
     wanted, effects = job.outputs or list(final), Effects(graph)
     as_made = {name for name in wanted if name not in final}
-    nodes = effects.needed(as_made, [final[name] for name in wanted if name in final])
+    nodes = effects.needed(wanted, final)
 
     def run() -> Sequence[Any]:
         with torch.inference_mode():

@@ -24,28 +24,24 @@ def translate(source: Source, translation: Translation) -> None:
     states = boundary.add_weights(scope, package, effects.written)
     scope.values |= {name: scope.read(Ref(name)) for name in scope.items}
 
+    final = {leaf.name: leaf.source for leaf in outputs.leaves}
     if cut is None:
         translation.trees = Trees(inputs.tree, outputs.tree)
         scope.run(graph.nodes)
-        results = {leaf.name: scope.read(Ref(leaf.source)) for leaf in outputs.leaves}
-        for name, new in {key: scope.read(x) for key, x in program.updated.items()}.items():
-            ensure(name in states, f"it updates {name!r}, which is no weight")
-            if new is not UNKNOWN:
-                states[name][1].write(as_tensor(new))
     else:
-        final = {leaf.name: leaf.source for leaf in outputs.leaves}
-        made = names_in([node.outputs for node in graph.nodes])
-        check_cut(cut, {*scope.items, *made, *final})
-        scope.run(
-            effects.needed(
-                [x for x in cut if x not in final], [final[x] for x in cut if x in final]
-            )
-        )
-        as_made = {name: scope.values[name] for name in scope.values if name not in final}
-        results = {x: as_made[x] if x in as_made else scope.read(Ref(final.get(x, x))) for x in cut}
+        check_cut(cut, {*final, *scope.items, *names_in([node.outputs for node in graph.nodes])})
+        scope.run(effects.needed(cut, final))
 
-    ensure(results or states, "it has no outputs")
-    for old, tensor in states.values():
-        translation.new_states[old] = tensor.read()
-    for name, result in results.items():
-        translation.output(name, result if result is UNKNOWN else as_tensor(result))
+    for name in cut or final:
+        source_name = final.get(name, name)
+        is_as_made = name not in final and name in scope.values
+        result = scope.values[name] if is_as_made else scope.read(Ref(source_name))
+        if result is not UNKNOWN:
+            translation.output(name, scope.as_output(source_name, result))
+    updated = {name: scope.read(x) for name, x in program.updated.items() if cut is None}
+    for name, new in updated.items():
+        ensure(name in states, f"it updates {name!r}, which is no weight")
+        if new is not UNKNOWN:
+            states[name].tensor.write(as_tensor(new))
+    translation.new_states |= {state.before: state.tensor.read() for state in states.values()}
+    ensure(final or states or cut, "it has no outputs")

@@ -135,7 +135,8 @@ def converts_in_place(old: Meta, new: Meta) -> bool:
     """Whether `to` or `contiguous` gives its argument back, since nothing had to change."""
     (sizes, before), (_, after) = _layouts(old, new)
     axes = zip(sizes, before, after, strict=False)
-    return old.dtype == new.dtype and all(a == b for size, a, b in axes if size != 1)
+    is_alike = (old.dtype, old.device) == (new.dtype, new.device)
+    return is_alike and all(a == b for size, a, b in axes if size != 1)
 
 
 def in_memory_order(x: Value, meta: Meta) -> Value:

@@ -6,6 +6,7 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,13 @@ _UNCHECKED_MINIMUM = 2
 """PyTorch traces as if no dynamic size were 0 or 1, and then accepts both."""
 _SIZE_OF_INPUT = re.compile(r"L(.*?)(?:\.size\(\)\[(\d+)\])?")
 _STRIDE = re.compile(r"\.(stride|storage_offset)\(\)")
+
+
+class Buffer(NamedTuple):
+    """A weight that `forward` writes to, which makes it the model's state."""
+
+    before: Value
+    tensor: Tensor
 
 
 def add_inputs(scope: Scope, program: Exported, leaves: Sequence[Leaf]) -> None:
@@ -136,20 +144,19 @@ def tied_weights(package: Package) -> dict[Weight, list[tuple[str, str]]]:
     }
 
 
-def add_weights(
-    scope: Scope, package: Package, written: set[str]
-) -> dict[str, tuple[Value, Tensor]]:
-    """Name the weights. Give those that `forward` writes to, each as a state and as a tensor."""
+def add_weights(scope: Scope, package: Package, written: set[str]) -> dict[str, Buffer]:
+    """Name the weights, and give those that are state. Each entry point has its own."""
     ties, changed, translation = tied_weights(package), package.program.updated, scope.translation
-    states: dict[str, tuple[Value, Tensor]] = {}
+    states: dict[str, Buffer] = {}
     for weight, names in ties.items():
         name, source = names[0]
         if any(own in changed or each in written for own, each in names):
             if any(other.member == weight.member for other in ties if other != weight):
                 raise UnsupportedError(f"{name!r} is written to, and is a view of another weight")
-            old = translation.state(name, package.array(name).copy(), key=name)
+            prefix = f"{translation.options.entry}." if translation.options.entries else ""
+            old = translation.state(prefix + name, package.array(name).copy())
             scope.bind(source, old)
-            states |= {own: (old, scope.items[source]) for own, _ in names}
+            states |= {own: Buffer(old, scope.items[source]) for own, _ in names}
         else:
             scope.bind(source, _constant(package, name), read_only=f"the weight {name!r}")
         scope.items |= {each: scope.items[source] for _, each in names}

@@ -20,6 +20,7 @@ from ...ir import Dim, Symbolic, Value, dims
 from . import effects, formulas
 from .schema import Formula, Graph, Meta, Node, Placement, Ref, Size, flattened
 
+_MOST_NODES = 10_000
 _MEMORY_FORMATS = {1: "contiguous_format", 2: "channels_last", 3: "channels_last_3d"}
 
 
@@ -182,6 +183,8 @@ class _Recorder:
             return op(*args, **kwargs)
         if effects.find_rule(name, overload) is None:
             return self._decomposed(op, args, kwargs)
+        if len(self._graph.nodes) == _MOST_NODES:
+            raise UnsupportedError(f"more than {_MOST_NODES:,} operators")
         named = dict(zip((x.name for x in op._schema.arguments), args, strict=False)) | kwargs
         arguments = [(key, self._argument(x)) for key, x in named.items()]
         results = op(*args, **kwargs)

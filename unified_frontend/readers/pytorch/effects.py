@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 
 from ...library.rules import Rule
 from . import aliasing
@@ -33,12 +33,15 @@ def find_rule(name: str, overload: str) -> Rule | None:
     return rule if rule in VIEWS else None
 
 
+def _may_be_view(node: Node) -> bool:
+    """Dropout gives its argument back, except in training."""
+    return find_rule(node.operator, node.overload) in VIEWS and not node.argument("train")
+
+
 def is_view(node: Node, graph: Graph) -> bool:
     """Whether the results share memory with the first argument. PyTorch may decide by strides."""
     name = node.operator.removeprefix("aten.")
-    if name.endswith("dropout"):
-        return not node.argument("train")
-    if find_rule(node.operator, node.overload) not in VIEWS or name.endswith("_copy"):
+    if not _may_be_view(node) or name.endswith("_copy"):
         return False
     if name not in _RESHAPES + _CONVERSIONS:
         return True
@@ -55,7 +58,7 @@ def destinations(node: Node) -> list[str]:
     if (out := node.argument("out")) is not None:
         return names_in(out)
     is_in_place = functional(node.operator) != node.operator
-    if not is_in_place or find_rule(node.operator, node.overload) in VIEWS:
+    if not is_in_place or _may_be_view(node):
         return []  # `squeeze_` and the like change a shape, and no element.
     return names_in([value for _, value in node.arguments[:1]])
 
@@ -87,9 +90,14 @@ class Effects:
     def _base(self, name: str) -> str:
         return self._bases.get(name, name)
 
-    def needed(self, as_made: Iterable[str], as_left: Collection[str]) -> list[Node]:
-        """The nodes that tensors need, as their own nodes make them or as the graph leaves them."""
-        names, bases, kept = {*as_made, *as_left}, set(map(self._base, as_left)), []
+    def needed(self, wanted: Collection[str], final: Mapping[str, str]) -> list[Node]:
+        """The nodes that some tensors depend on, in the graph's order.
+
+        A name in `final` is an output's, and means that tensor after all writes. Any other means a
+        tensor as its node makes it.
+        """
+        names, kept = {final.get(name, name) for name in wanted}, []
+        bases = {self._base(final[name]) for name in wanted if name in final}
         for node in reversed(self._graph.nodes):
             if names.intersection(names_in(node.outputs)) or self._writes[node] & bases:
                 kept.append(node)

@@ -23,6 +23,8 @@ from .table import VIEWS, Site
 
 _WITHOUT_EFFECT = ("pin_memory", "non_blocking")
 """Like a `Placement`, these arguments change no element."""
+_LAYOUT_QUERIES = ("aten.sym_stride", "aten.sym_storage_offset")
+"""Only the file knows how PyTorch lays a tensor out, so their results are the declared ones."""
 
 
 class Scope:
@@ -71,6 +73,11 @@ class Scope:
             case list():
                 return [*map(self.read, argument)]
         return argument
+
+    def as_output(self, name: str, result: Any) -> Value:
+        """A number as a scalar tensor."""
+        is_flag = self.graph.integers.get(name, 0) is None
+        return ops.cast(as_tensor(result), bool) if is_flag else as_tensor(result)
 
     def result(self, output: Any) -> Any:
         """As `read`, but `None` for a result that its rule does not compute."""
@@ -141,6 +148,10 @@ class Scope:
         spellings = (f"{name}.{node.overload}", name, name.replace(".", "::"), short)
         if custom := self.translation.custom_rule(*spellings):
             self._store(node, self._call_custom(custom, node))
+        elif name in _LAYOUT_QUERIES:
+            self._store(
+                node, [self.read(self.graph.integers.get(x)) for x in names_in(node.outputs)]
+            )
         elif (rule := effects.find_rule(name, node.overload)) is None:
             self._decompose(node)
         elif rule in VIEWS:
@@ -164,10 +175,10 @@ class Scope:
         return as_results(call(rule, inputs, named))
 
     def _arguments(self, rule: Rule, node: Node) -> tuple[list[Any], dict[str, Any], Site]:
+        given = [(key, self.read(x)) for key, x in _with_effect(node.arguments) if key != "out"]
         count = _positional_count(rule, node)
-        inputs = [self.read(x) for _, x in node.arguments[:count]]
-        rest = _with_effect(node.arguments[count:])
-        named = {key: self.read(x) for key, x in rest if x is not None and key != "out"}
+        inputs = [x for _, x in given[:count]]
+        named = {key: x for key, x in given[count:] if x is not None}
         metas = [self.graph.tensors.get(name) for name in names_in(node.outputs)]
         first = self.graph.tensors.get(next(iter(node.reads), ""))
         dynamic = [a for a, n in enumerate(first.sizes if first else ()) if isinstance(n, Formula)]

@@ -39,7 +39,9 @@ class Package:
         self._members = {x.filename.replace("\\", "/"): x for x in self._archive.members}
         self._storages: dict[str, memoryview] = {}
         roots = {x[2]: x[1] for x in map(_GRAPH.fullmatch, self._members) if x}
-        ensure(roots, "it has no exported program: an AOTInductor package holds only machine code")
+        is_compiled = any("/data/aotinductor/" in name for name in self._members)
+        advice = "it holds AOTInductor's machine code" if is_compiled else "is it packed twice?"
+        ensure(roots, f"it has no exported program: {advice}")
         self.entries = list(roots)
         self._name = self.entries[0] if entry is None else entry
         if self._name not in roots:

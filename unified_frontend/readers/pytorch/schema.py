@@ -84,6 +84,7 @@ class Meta:
     sizes: tuple[Size, ...]
     strides: tuple[Size, ...]
     offset: Size = 0
+    device: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,7 +244,8 @@ def parse_meta(fields: Any) -> Meta:
     sizes, strides = (tuple(map(_size, fields[key])) for key in ("sizes", "strides"))
     if len(sizes) != len(strides):
         raise ValueError("a tensor's sizes and strides differ in number")
-    return Meta(_dtype(fields["dtype"]), sizes, strides, _size(fields["storage_offset"]))
+    offset = _size(fields["storage_offset"])
+    return Meta(_dtype(fields["dtype"]), sizes, strides, offset, str(fields["device"]))
 
 
 @dataclass
