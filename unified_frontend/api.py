@@ -46,12 +46,12 @@ def read(
     float_io: bool = False,
     finite_math: bool = False,
 ) -> Program:
-    """Read an ONNX, TFLite or StableHLO model into the shared graph.
+    """Read an ONNX, PyTorch, TFLite or StableHLO model into the shared graph.
 
     Args:
         source: A path, bytes, an open binary file, MLIR text, or the object that the format's own
             library gives.
-        format: "onnx", "stablehlo" or "tflite". By default it is told from the content.
+        format: "onnx", "pytorch", "stablehlo" or "tflite". By default it is told from the content.
         shapes: Shapes for inputs, by name. A string in one is a size that each call decides.
         entry: The signature or function to read, or a list of them that share weights and state.
         outputs: Names of tensors to return in place of the model's outputs.

@@ -154,5 +154,5 @@ def test_errors_name_the_place_and_are_short():
         model(PARAMS | {"z": [X]}, MOMENTS, X, rate=1.0)
     with pytest.raises(uf.InputError, match=r"missing: .* and 2 more$"):
         model(X[0])
-    with pytest.raises(uf.InputError, match="JAX export"):
+    with pytest.raises(uf.InputError, match="JAX or PyTorch"):
         uf.compile(onnx_network()).apply(X)

@@ -57,10 +57,10 @@ class EntryPoint:
             raise InputError(conflict or str(error)) from None
 
     def apply(self, /, *arguments: Any, **named: Any) -> Any:
-        """Call it as the JAX function was called, and get what that returned."""
+        """Call it as the exported function was called, and get what that returned."""
         if (trees := self._signature.trees) is None:
             raise InputError(
-                "only a model from a JAX export knows its pytrees: call it with arrays"
+                "only a model from JAX or PyTorch knows its pytrees: call it with arrays"
             )
         call = NestedCall(trees, arguments, named)
         outputs = self._flat([call.inputs[spec.name] for spec in self.inputs])

@@ -92,7 +92,7 @@ class Model:
         return self._main.call(inputs, named)
 
     def apply(self, /, *arguments: Any, **named: Any) -> Any:
-        """Call a model from a JAX export with its function's pytrees, and get that one's result."""
+        """Call a model from JAX or PyTorch with its own pytrees, and get its own kind of result."""
         return self._main.apply(*arguments, **named)
 
     def reset(self) -> None:

@@ -35,7 +35,7 @@ def verify(
     target: Any = None,
     **options: Unpack[api.ReadOptions],
 ) -> Report:
-    """Run a model here and on ONNX Runtime, LiteRT or XLA, and compare each output.
+    """Run a model here and on its format's own runtime, and compare each output.
 
     If one differs by more than rounding explains, the report names the first node of the model
     that does. It takes the options of `read` too.

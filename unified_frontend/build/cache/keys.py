@@ -11,11 +11,10 @@ from pathlib import Path
 from ...ir import Program
 from ...ir.structure import Structure
 from ...readers import Options, Source
+from ...readers.formats import FORMATS
 from ...system.files import digest
 
-_LIBRARIES = (
-    "apache-tvm apache-tvm-ffi flatbuffers jaxlib ml_dtypes numpy onnx protobuf tflite ziglang"
-)
+_LIBRARIES = ("apache-tvm", "apache-tvm-ffi", "ml_dtypes", "numpy", "ziglang")
 
 
 def of_source(source: Source, format: str | None, options: Options, build: object) -> str | None:
@@ -46,7 +45,7 @@ def _versions() -> list[str]:
     package = Path(__file__).parents[2]
     paths = sorted(path for path in package.rglob("*") if path.suffix in (".py", ".c", ".h"))
     versions = [sys.version, *(f"{x.relative_to(package)} {digest(x.read_bytes())}" for x in paths)]
-    for name in _LIBRARIES.split():
+    for name in (*_LIBRARIES, *(x for format in FORMATS.values() for x in format.packages)):
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions.append(f"{name} {metadata.version(name)}")
     return versions
