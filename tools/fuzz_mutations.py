@@ -190,8 +190,8 @@ def change_pt2(data, donor):
     (name,) = random.choices(documents, [len(members[name]) for name in documents])
     root = json.loads(members[name])
     places = [*_json_places(root)]
-    in_nodes = [x for owner, key in places if key == "nodes" for x in _json_places(owner[key])]
-    owner, key = random.choice(random.choice([places, in_nodes or places]))
+    arguments = [x for owner, key in places if key == "arg" for x in _json_places(owner[key])]
+    owner, key = random.choice(random.choice([places, arguments or places]))
     theirs = _json_places(json.loads(other.read(name)))
     others = [x[k] for x, k in (*places, *theirs) if k == key and isinstance(k, str)]
     if random.random() < 0.05:

@@ -1,5 +1,6 @@
 """The reader where PyTorch is not installed, on the files that `samples.py` has made."""
 
+import itertools
 import pickle
 import sys
 
@@ -26,8 +27,13 @@ def nodes(fields):
     return fields["graph_module"]["graph"]["nodes"]
 
 
-@pytest.mark.parametrize("via", BUILDS)
-@pytest.mark.parametrize("name", NAMES)
+def sample_builds():
+    for name, via in itertools.product(NAMES, BUILDS):
+        is_slow = via == "load" and name in ("images", "recurrent", "sizes_from_data")
+        yield pytest.param(name, via, marks=[pytest.mark.slow] if is_slow else [])
+
+
+@pytest.mark.parametrize(("name", "via"), [*sample_builds()])
 def test_each_call_gives_what_eager_pytorch_gave(name, via):
     model = runner(path_of(name), via)
     for inputs, outputs in calls_of(name):

@@ -18,7 +18,7 @@ from .aliasing import Tensor
 from .interpreter import Scope
 from .package import Package, Weight
 from .pytrees import Leaf
-from .schema import Exported, Formula, Ref, Size, names_in
+from .schema import USER_INPUTS, Exported, Formula, Ref, Size, names_in
 
 _WEIGHTS = ("parameter", "buffer", "tensor_constant")
 
@@ -60,7 +60,7 @@ def add_inputs(scope: Scope, program: Exported, leaves: Sequence[Leaf]) -> None:
     for name, value in values.items():
         scope.bind(name, value)
     _require_ranges(scope, program, sizes)
-    lookup = functools.partial(_size_in_guard, scope, _guard_names(leaves))
+    lookup = functools.partial(_size_in_guard, scope, _guard_names(program, leaves))
     for guard in program.guards:
         if not _STRIDE.search(guard):  # A call's strides never reach the graph.
             message = f"the model was exported for inputs with {guard}"
@@ -105,21 +105,24 @@ def _words(path: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", path.lower()))
 
 
-def _guard_names(leaves: Sequence[Leaf]) -> dict[str, str]:
-    """A guard names an input by its path. That is compared word by word with each that we know."""
+def _guard_names(program: Exported, leaves: Sequence[Leaf]) -> dict[str, str]:
+    """The inputs' names in the graph, by each path under which a guard may know one."""
     names = {_words(leaf.source): leaf.source for leaf in leaves}
     names |= {_words(repr(leaf.path)): leaf.source for leaf in leaves}
-    return names | {repr(leaf.path): leaf.source for leaf in leaves}
+    names |= {"".join(f"[{key!r}]" for key in leaf.path): leaf.source for leaf in leaves}
+    flat = enumerate(program.user_inputs)  # This is how `strict=True` names them.
+    return {f"['flat_args'][{i}]": x.name for i, x in flat if isinstance(x, Ref)} | names
 
 
 def _size_in_guard(scope: Scope, names: dict[str, str], text: str) -> scalars.Number:
-    """The value of an expression such as `L['batch']['x'].size()[0]`."""
+    """The value of an expression such as `L['batch']['x'].size()[0]`.
+
+    A path through `*args`, `**kwargs` or a class is matched by its words.
+    """
     if not (match := _SIZE_OF_INPUT.fullmatch(text)):
         raise KeyError(text)
     path, axis = match.groups()
-    exact = f"({path[1:-1].replace('][', ', ')}{'' if '][' in path else ','})"
-    without_kwargs = _words(path.partition("]")[2])
-    name = names.get(exact) or names.get(_words(path)) or names[without_kwargs]
+    name = names.get(path) or names.get(_words(path)) or names[_words(path.partition("]")[2])]
     value = scope.read(Ref(name))
     if isinstance(value, Value) == (axis is None):
         raise KeyError(text)
@@ -135,7 +138,7 @@ def tied_weights(package: Package) -> dict[Weight, list[tuple[str, str]]]:
         if role.kind in _WEIGHTS:
             ensure(graph.tensors.keys() & names_in(item), f"{role.name!r} is no tensor")
             ties[package.weight(role.name)].append((role.name, item.name))
-        elif role.kind not in ("user_input", "constant_input"):
+        elif role.kind not in USER_INPUTS:
             raise UnsupportedError(f"it has an input of the kind {role.kind!r}")
     return {
         weight: names

@@ -55,7 +55,9 @@ class Scope:
     def item(self, name: str) -> Any:
         ensure(name in self.items, f"{name!r} is read before it is defined")
         if self.items[name] is None:
-            raise UnsupportedError(f"reading {name!r}, a result that only gradients need")
+            raise UnsupportedError(
+                f"reading {name!r}, which concerns only gradients or memory layout"
+            )
         return self.items[name]
 
     def read(self, argument: Any) -> Any:
@@ -143,15 +145,18 @@ class Scope:
         return theirs if dims.operation_count(theirs) < dims.operation_count(ours) else ours
 
     def evaluate(self, node: Node) -> None:
+        is_on_numbers = self.graph.tensors.keys().isdisjoint([*node.reads, *names_in(node.outputs)])
+        if is_on_numbers and any(self.items.get(name, UNKNOWN) is None for name in node.reads):
+            self._store(node, [None] * len(node.outputs))  # It only asserts something of a layout.
+            return
         known([*map(self.item, node.reads)])
         name, short = node.operator, node.operator.partition(".")[2]
         spellings = (f"{name}.{node.overload}", name, name.replace(".", "::"), short)
         if custom := self.translation.custom_rule(*spellings):
             self._store(node, self._call_custom(custom, node))
         elif name in _LAYOUT_QUERIES:
-            self._store(
-                node, [self.read(self.graph.integers.get(x)) for x in names_in(node.outputs)]
-            )
+            declared = (self.graph.integers.get(x) for x in names_in(node.outputs))
+            self._store(node, [None if x is None else self.size(x) for x in declared])
         elif (rule := effects.find_rule(name, node.overload)) is None:
             self._decompose(node)
         elif rule in VIEWS:

@@ -45,9 +45,7 @@ class Side:
 
 def inputs_of(program: Exported) -> Side:
     """An argument of `forward` keeps its name. PyTorch names what is nested in one, as `past_0`."""
-    pairs = zip(program.inputs, program.graph.inputs, strict=True)
-    items = [x for role, x in pairs if role.kind in ("user_input", "constant_input")]
-    return _Builder(program, items, is_input=True).side(program.trees[0])
+    return _Builder(program, program.user_inputs, is_input=True).side(program.trees[0])
 
 
 def outputs_of(program: Exported) -> Side:

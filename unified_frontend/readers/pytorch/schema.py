@@ -19,6 +19,7 @@ from ...ir.tracing import MAX_DEPTH
 T = TypeVar("T")
 
 SCHEMA_VERSION = 8
+USER_INPUTS = ("user_input", "constant_input")
 
 _DTYPES = {
     1: "uint8",
@@ -138,6 +139,12 @@ class Exported:
     argument_names: Sequence[str]
     tuple_fields: Mapping[str, Sequence[str]]
     """The fields of each class of named tuples."""
+
+    @property
+    def user_inputs(self) -> list[Any]:
+        """The leaves of the arguments. One that the export has fixed is its value."""
+        pairs = zip(self.inputs, self.graph.inputs, strict=True)
+        return [x for role, x in pairs if role.kind in USER_INPUTS]
 
     @functools.cached_property
     def updated(self) -> dict[str, Any]:

@@ -127,9 +127,16 @@ def test_derived_sizes_and_integer_inputs():
             model(*normal(*sizes), 1)
 
 
-def test_a_python_branch_on_a_size_holds_only_for_the_sizes_that_take_it():
-    module = Function(lambda _, x: x + 1 if x.shape[0] % 3 else x - 1)
-    model = uf.compile(export(module, normal(4), [{0: Dim.AUTO}]))
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_python_branch_on_a_size_holds_only_for_the_sizes_that_take_it(strict):
+    class Branching(nn.Module):
+        def forward(self, *, x):
+            return x[0] + (1 if x[0].shape[0] % 3 else -1)
+
+    named, sizes = {"x": [torch.zeros(4)]}, {"x": [{0: Dim.AUTO}]}
+    model = uf.compile(
+        torch.export.export(Branching(), (), named, dynamic_shapes=sizes, strict=strict)
+    )
     assert_same(model(torch.zeros(5)), [np.ones(5, np.float32)])
     with pytest.raises(uf.InputError, match="was exported for inputs with"):
         model(torch.zeros(6))
@@ -150,6 +157,8 @@ DYNAMIC = {
     "pools": lambda x: F.adaptive_max_pool2d(x[None], (2, 3), return_indices=True),
     "out": lambda x: torch.add(x[0], x[1], out=(y := x * 2)[0]) + y,
     "strided": lambda x: x.t().clone()[1:].as_strided((2, 2), (1, 3)),
+    "slice at data": lambda x: x[(x[:, 0] > 0).sum().item() :].sum(0),
+    "own strides": lambda x: (y := (x * 2).t()).as_strided((2, 3), y.stride()),
     "split by data": lambda x: x[: (x[:, 0] > 0).sum().item()].sum(0),
 }
 

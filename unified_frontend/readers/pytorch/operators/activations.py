@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ....ir import DType, Fn, Value, ops
+from ....ir import DType, Fn, Value, ops, types
 from ....library import random
 from ....library.rules import Rule, choose, widened
 from ..table import Scalar, Site, aten, vector, view
@@ -46,7 +46,8 @@ def leaky_relu(x: Value, *, negative_slope: float = 0.01) -> Value:
 
 @aten("hardtanh")
 def hard_tanh(x: Value, *, min_val: float = -1, max_val: float = 1) -> Value:
-    return ops.clip(x, min_val, max_val)
+    bound = float if types.is_float(x.dtype) else math.trunc
+    return ops.clip(x, bound(min_val), bound(max_val))
 
 
 @aten("elu")

@@ -9,7 +9,7 @@ from ....ir import Dim, DType, Fn, Symbolic, Value, dims, ops, types
 from ....ir.types import FLOAT64, INT64
 from ....library import linalg, random
 from ....library.rules import Rule
-from .. import scalars
+from ..scalars import OPERATIONS, Number, as_dim
 from ..table import Dims, Operand, Scalar, Site, as_shape, aten, operator
 
 _Fill = Callable[[Sequence[Dim], DType], Value]
@@ -81,27 +81,27 @@ def clone(x: Value) -> Value:
 
 
 @aten("arange.default")
-def count_to(end: Operand, *, dtype: DType | None = None, site: Site) -> Value:
+def count_to(end: Number, *, dtype: DType | None = None, site: Site) -> Value:
     return arange(0, end, site=site)
 
 
 @aten("arange")
 def arange(
-    start: Operand, end: Operand, *, step: Operand = 1, dtype: DType | None = None, site: Site
+    start: Number, end: Number, *, step: Number = 1, dtype: DType | None = None, site: Site
 ) -> Value:
-    ensure(step != 0 and not any(isinstance(x, complex) for x in (start, end, step)), "no range")
-    do = scalars.OPERATIONS
-    span = do["sub"](end, start)  # type: ignore[arg-type]
+    if site.dtype == INT64:
+        start, end, step = map(OPERATIONS["trunc"], (start, end, step))
+    ensure(step != 0, "its step is zero")
+    span = OPERATIONS["sub"](end, start)
     if isinstance(span, int | Symbolic) and isinstance(step, int | Symbolic):
         count = -(-span // step)
     else:
-        count = scalars.as_dim(do["ceil"](do["truediv"](span, step)))  # type: ignore[arg-type]
+        count = as_dim(OPERATIONS["ceil"](OPERATIONS["truediv"](span, step)))
     (count,) = as_shape([count])
     ops.require_sizes([count])
     wide = INT64 if types.is_integer(site.dtype) else FLOAT64
-    first, stride = (ops.as_value(x, wide) for x in (start, step))
-    steps = ops.cast(ops.iota(count), wide) * stride
-    return steps if start == 0 else steps + first
+    steps = ops.cast(ops.iota(count), wide) * ops.as_value(step, wide)
+    return steps if start == 0 else steps + ops.as_value(start, wide)
 
 
 @operator("prims.iota")

@@ -58,6 +58,22 @@ def repeated_positions(counts: Value, *, output_size: Dim | None = None) -> Valu
     )
 
 
+@aten("meshgrid")
+def grids(vectors: Sequence[Value], *, indexing: str = "ij") -> Sequence[Value]:
+    axes = list(range(len(vectors)))
+    if choose({"ij": False, "xy": True}, indexing, "indexing"):
+        axes[:2] = axes[:2][::-1]
+    shape = [vectors[axis].type.size for axis in axes]
+    pairs = zip(vectors, axes, strict=True)
+    return [ops.broadcast_in(views.flatten(x), shape, [axis]) for x, axis in pairs]
+
+
+@aten("broadcast_tensors")
+def broadcast(tensors: Sequence[Value]) -> Sequence[Value]:
+    shape = ops.broadcast_shapes((), *(x.shape for x in tensors))
+    return [ops.expand(x, shape) for x in tensors]
+
+
 @aten("flip")
 @operator("prims.rev")
 def flip(x: Value, axes: Ints) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ....errors import UnsupportedError
+from ....errors import UnsupportedError, ensure
 from ....ir import Value, ops
 from ....library import einsum as _einsum
 from ....library.grouped import grouped_matmul
@@ -56,6 +56,19 @@ def outer(a: Value, b: Value, *, site: Site) -> Value:
 def einsum(equation: str, operands: Sequence[Value], *, path: Ints = (), site: Site) -> Value:
     """`path` is only advice on the order of the products."""
     return _einsum.einsum(equation, [*map(site.promoted, operands)])
+
+
+@aten("tensordot")
+def tensor_dot(a: Value, b: Value, left: Ints, right: Ints, *, site: Site) -> Value:
+    """A contracted axis of size 1 broadcasts."""
+    ensure(len(left) == len(right), "its axes are unpaired")
+    own, others = ops.normalize_axes(left, a.rank), ops.normalize_axes(right, b.rank)
+    shapes = list(a.shape), list(b.shape)
+    for i, j in zip(own, others, strict=True):
+        (size,) = ops.broadcast_shapes([a.shape[i]], [b.shape[j]])
+        shapes[0][i] = shapes[1][j] = size
+    a, b = map(ops.expand, map(site.promoted, (a, b)), shapes)
+    return ops.dot(a, b, (own, others))
 
 
 @aten("bilinear")

@@ -186,6 +186,14 @@ def early_norm(
     return norm(x, ord=p, dim=dim, keepdim=keepdim, dtype=dtype)
 
 
+@aten("cosine_similarity")
+def cosine_similarity(a: Value, b: Value, *, dim: int = 1, eps: float = 1e-8, site: Site) -> Value:
+    shape = ops.broadcast_shapes(a.shape, b.shape)
+    a, b = (vector(ops.expand(site.widened(x), shape)) for x in (a, b))
+    a, b = (x / Fn.MAX(vector_norm(x, 2, [dim], keep=True), eps) for x in (a, b))
+    return ops.reduce(a * b, Fn.ADD, [dim])
+
+
 @aten("_cdist_forward", "cdist")
 def distances(a: Value, b: Value, *, p: float = 2, compute_mode: int = 0) -> Value:
     """`compute_mode` only allows a less exact way to the same distances."""
