@@ -19,14 +19,12 @@ from .targets import Target
 _ZIG = Path(ziglang.__file__).with_name("zig")
 _LEAST_BATCH = 100_000  # Less LLVM than this many bytes does not repay another process.
 
-# Kernels unroll their own inner loops. LLVM's partial unrolling would only double the build time.
+# Kernels unroll their own inner loops, and the C only calls them. LLVM's unrolling, or optimizing
+# the C, would double the time of a build.
 _OPTIONS = {
-    ".ll": [
-        *("-O2", "-ffp-contract=fast", "-vectorize-loops", "-vectorize-slp", "-funroll-loops"),
-        *("-mllvm", "-unroll-runtime=false", "-mllvm", "-unroll-allow-partial=false"),
-    ],
+    ".ll": ["-O2", "-ffp-contract=fast", "-vectorize-loops", "-vectorize-slp", "-fno-unroll-loops"],
     ".c": [
-        *("-O1", "-std=c11", "-ffreestanding", "-fwrapv", "-fgnuc-version=4.2.1"),
+        *("-O0", "-std=c11", "-ffreestanding", "-fwrapv", "-fgnuc-version=4.2.1"),
         *("-I", str(SOURCES), "-I", ".", "-internal-isystem", str(_ZIG.parent / "lib" / "include")),
     ],
 }

@@ -274,10 +274,10 @@ class Node:
             and all(value.is_constant for value in inputs)
             and not (op.regions or op.symbols)
         )
-        self.outputs = tuple(Value(type, self, is_constant) for type in types)
-        self.reads = inputs + tuple(value for region in op.regions for value in region.captures)
+        self.outputs = tuple([Value(type, self, is_constant) for type in types])
+        self.reads = inputs + tuple([value for region in op.regions for value in region.captures])
         """The inputs, and what the node's regions capture."""
-        self.symbols = op.symbols.union(*(x.type.symbols for x in inputs + self.outputs))
+        self.symbols = op.symbols.union(*[x.type.symbols for x in inputs + self.outputs])
 
 
 class Region:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import groupby
-from operator import attrgetter
 from typing import TypeAlias
 
 from ..errors import located
@@ -56,13 +54,17 @@ class Rewriter:
     def inline(self, region: Region, *arguments: Value, is_shared: bool = False) -> list[Value]:
         outer, builder = getattr(self, "old_region", region), current_builder()
         self.copies.update(zip(region.params, arguments, strict=True))
-        for origin, nodes in groupby(region.nodes, attrgetter("origin")):
-            with located(origin), builder.translating(origin):
-                for node in nodes:
-                    self.old_region = region
-                    outputs = self._copy(node, builder, is_shared)
-                    self.copies.update(zip(node.outputs, outputs, strict=True))
-        self.old_region = outer
+        origin = builder.origin
+        try:
+            for node in region.nodes:
+                self.old_region, builder.origin = region, node.origin
+                outputs = self._copy(node, builder, is_shared)
+                self.copies.update(zip(node.outputs, outputs, strict=True))
+        except Exception:
+            with located(node.origin):  # Entering this for each node would double a pass's time.
+                raise
+        finally:
+            self.old_region, builder.origin = outer, origin
         return list(map(self.copy_of, region.results))
 
     def _copy(self, node: Node, builder: Builder, is_shared: bool) -> Sequence[Value]:

@@ -29,6 +29,7 @@ Rule: TypeAlias = Callable[..., Any]
 R = TypeVar("R", bound=Rule)
 T = TypeVar("T")
 
+_OPTIONAL_VALUE = Value | None
 _LONG = 64
 """Of a longer attribute, such as a list of the nodes of trees, one item of each type is checked."""
 
@@ -130,6 +131,8 @@ class Parameters:
 
 
 def _check(name: str, value: object, annotation: Any) -> None:
+    if type(value) is annotation or (type(value) is Value and annotation == _OPTIONAL_VALUE):
+        return
     if isinstance(value, tuple) and len(value) > _LONG and {*map(type, value)} <= {int, float, str}:
         value = tuple({type(item): item for item in value}.values())
     try:
