@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Callable, Iterable, Mapping
-from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from . import passes, readers
 from .errors import FrontendError, located
-from .ir import Array, Finite, Program
-from .readers.buffers import frozen
+from .ir import Finite, Program
+from .readers.options import ReadOptions, is_count
 from .system import progress
 
 if TYPE_CHECKING:
@@ -21,31 +18,7 @@ if TYPE_CHECKING:
     from .runtime import Model
 
 
-class ReadOptions(TypedDict, total=False):
-    format: str | None
-    shapes: Mapping[str, Iterable[int | str | None]] | None
-    entry: str | Iterable[str] | None
-    outputs: Iterable[str] | None
-    custom_ops: Mapping[str, Callable[..., Any]] | None
-    constants: Mapping[str, Any] | None
-    carry: Mapping[str, str] | None
-    float_io: bool
-    finite_math: bool
-
-
-def read(
-    source: Any,
-    *,
-    format: str | None = None,
-    shapes: Mapping[str, Iterable[int | str | None]] | None = None,
-    entry: str | Iterable[str] | None = None,
-    outputs: Iterable[str] | None = None,
-    custom_ops: Mapping[str, Callable[..., Any]] | None = None,
-    constants: Mapping[str, Any] | None = None,
-    carry: Mapping[str, str] | None = None,
-    float_io: bool = False,
-    finite_math: bool = False,
-) -> Program:
+def read(source: Any, **options: Unpack[ReadOptions]) -> Program:
     """Read an ONNX, PyTorch, TFLite or StableHLO model into the shared graph.
 
     Args:
@@ -63,10 +36,7 @@ def read(
         finite_math: Promise that no NaN or infinity will occur. Relax then has `nn.relu` and the
             other plain operators that TVM's patterns match.
     """
-    options = read_options(
-        shapes, entry, outputs, custom_ops, constants, carry, float_io, finite_math
-    )
-    return readers.read(readers.Source.of(source).snapshot(), options, format)
+    return readers.read(readers.Source.of(source).snapshot(), readers.Options.of(options))
 
 
 def lower(
@@ -145,9 +115,7 @@ def compile(
     with progress.working("Compiling", after=1):
         if isinstance(source, Program):
             return build.from_program(_promised(source, options.get("finite_math")))
-        others = dict[str, Any](options)
-        format = others.pop("format", None)
-        return build.from_source(readers.Source.of(source), read_options(**others), format)
+        return build.from_source(readers.Source.of(source), readers.Options.of(options))
 
 
 def export(
@@ -189,93 +157,5 @@ def _check_arguments(source: Any, options: ReadOptions, **counts: int | None) ->
     if isinstance(source, Program) and given:
         raise FrontendError(f"{given[0]}= belongs to `read`, and this graph has been read already")
     for name, count in counts.items():
-        if count is not None and not _is_count(count):
+        if count is not None and not is_count(count):
             raise FrontendError(f"{name}= is {count!r}, but must be a whole number")
-
-
-def read_options(
-    shapes: Mapping[str, Iterable[int | str | None]] | None = None,
-    entry: str | Iterable[str] | None = None,
-    outputs: Iterable[str] | None = None,
-    custom_ops: Mapping[str, Callable[..., Any]] | None = None,
-    constants: Mapping[str, Any] | None = None,
-    carry: Mapping[str, str] | None = None,
-    float_io: bool = False,
-    finite_math: bool = False,
-) -> readers.Options:
-    """Check what a reader would take for a fault of the model."""
-    if not isinstance(shapes or {}, Mapping):
-        raise FrontendError('shapes= takes a dictionary, such as {"x": (1, 3, 224, 224)}')
-    cut = None if outputs is None else _names(outputs)
-    if outputs is not None and not cut:
-        raise FrontendError(f"outputs= takes a list of one name or more, not {outputs!r}")
-    functions = custom_ops or {}
-    if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
-        raise FrontendError("custom_ops= takes a function for each name")
-    if not isinstance(constants or {}, Mapping):
-        raise FrontendError('constants= takes a dictionary, such as {"w": array}')
-    if carry and not (isinstance(carry, Mapping) and _names([*carry, *carry.values()])):
-        raise FrontendError('carry= takes a dictionary of names, such as {"past.*": "present.*"}')
-    single = str(entry) if isinstance(entry, str) else None
-    several = [] if entry is None or single is not None else _names(entry)
-    if entry is not None and single is None and not 0 < len(several) == len({*several}):
-        raise FrontendError(f"entry= takes a name, or a list of different ones, not {entry!r}")
-    arrays = {name: _constant(value) for name, value in (constants or {}).items()}
-    sizes = {name: _sizes(name, shape) for name, shape in (shapes or {}).items()}
-    return readers.Options(
-        sizes,
-        single,
-        cut,
-        functions,
-        arrays,
-        dict(carry or {}),
-        tuple(several),
-        bool(float_io),
-        bool(finite_math),
-    )
-
-
-def _names(given: Any) -> list[str]:
-    """List the names in any iterable, or give none if it holds anything else. A set is sorted."""
-    names = _listed(given) or []
-    if not all(isinstance(name, str) for name in names):
-        return []
-    return [*map(str, sorted(names) if isinstance(given, set | frozenset) else names)]
-
-
-def _listed(given: Any) -> list[Any] | None:
-    """The items of an iterable that is no text. An iterator can be read only once."""
-    try:
-        items = None if isinstance(given, str | bytes) else iter(given)
-    except TypeError:
-        return None
-    return None if items is None else [*items]
-
-
-def _constant(value: Any) -> Array:
-    """An array for `constants=`, which may also be a DLPack tensor."""
-    if not hasattr(value, "__dlpack__"):
-        return frozen(value)
-    if hasattr(value, "__array__"):
-        with contextlib.suppress(TypeError):  # PyTorch gives NumPy no bfloat16 or float8
-            return frozen(value)
-    from .interop.dlpack import foreign_array
-
-    return foreign_array(value).copy()
-
-
-def _is_count(value: object) -> bool:
-    return isinstance(value, Integral) and int(value) >= 0
-
-
-def _sizes(name: str, shape: Any) -> list[int | str | None]:
-    def is_size(size: object) -> bool:
-        return size is None or isinstance(size, str) or _is_count(size)
-
-    items = None if isinstance(shape, set | frozenset | Mapping) else _listed(shape)
-    sizes = [x.item() if getattr(x, "ndim", None) == 0 else x for x in items or ()]
-    if items is None or not all(map(is_size, sizes)):
-        raise FrontendError(
-            f"shapes= gives {name!r} {shape!r}, but a shape is a sequence of counts and of names"
-        )
-    return [int(size) if isinstance(size, Integral) else size for size in sizes]

@@ -14,6 +14,7 @@ from onnx.backend import base
 
 from . import api
 from .errors import FrontendError, InputError, UnsupportedError
+from .readers.options import ReadOptions
 from .runtime import Model
 from .runtime.inputs import is_collection
 
@@ -53,7 +54,7 @@ class Backend(base.Backend):
 
     @classmethod
     def is_compatible(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
-        options = {key: kwargs[key] for key in kwargs.keys() & api.ReadOptions.__annotations__}
+        options = {key: kwargs[key] for key in kwargs.keys() & ReadOptions.__annotations__}
         try:
             api.read(model, **options)
         except FrontendError:

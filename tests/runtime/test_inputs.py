@@ -1,24 +1,33 @@
 """What a call takes besides NumPy's own arrays, and any iterable in the place of a list."""
 
+import ctypes
 from collections import deque
 
 import ml_dtypes
 import numpy as np
 import pytest
-import tvm_ffi
 
 import unified_frontend as uf
 from tests.models import X, onnx_network, onnx_text
 from tests.support import assert_same
-from unified_frontend.interop.dlpack import _AsUnsigned
+from unified_frontend.interop.dlpack import _CODE_OFFSET
 
 
-class Strided(_AsUnsigned):
+class Strided:
     """A DLPack tensor of a type that NumPy cannot export, as PyTorch has them."""
 
     def __init__(self, array, code):
-        super().__init__(tvm_ffi.from_dlpack(array.view(f"u{array.itemsize}")))
-        self._UNSIGNED = code
+        self.bits, self.code = array.view(f"u{array.itemsize}"), code
+
+    def __dlpack__(self, **_):
+        capsule = self.bits.__dlpack__()
+        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        address = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        ctypes.c_uint8.from_address(address + _CODE_OFFSET).value = self.code
+        return capsule
+
+    def __dlpack_device__(self):
+        return self.bits.__dlpack_device__()
 
 
 @pytest.mark.parametrize(

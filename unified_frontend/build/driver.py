@@ -38,12 +38,10 @@ class Build:
         threads = self.options.threads
         return thread_count(threads) > 1 or (threads is None and self.target is not None)
 
-    def from_source(
-        self, source: readers.Source, options: readers.Options, format: str | None
-    ) -> Model:
+    def from_source(self, source: readers.Source, options: readers.Options) -> Model:
         if not (options.entries or options.carry):  # Only a model that is built again can wait.
             options = replace(options, variation=Variation(allows_any_rank=True))
-        key = keys.of_source(source, format, options, self._description()) if self.store else None
+        key = keys.of_source(source, options, self._description()) if self.store else None
         saved = self.store.get(key) if self.store and key else None
         if saved and (files := _same_files(source, saved.notes["data"])) is not None:
             progress.step(f"Reusing a build of {source.name}")
@@ -54,7 +52,7 @@ class Build:
             return Model(saved.library, self.options, rebuilder)
         progress.step(f"Reading {source.name}")
         with _building():
-            program = readers.read(source, options, format)
+            program = readers.read(source, options)
         tree = getattr(source.parsed, "out_tree", None)
         is_whole = program.main.trees and not (options.outputs or options.carry)
         unflatten = tree.unflatten if tree is not None and is_whole else None

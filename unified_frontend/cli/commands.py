@@ -13,29 +13,21 @@ import typer
 
 from .. import api, readers
 from ..errors import FrontendError, listed, printable
+from ..readers.options import ReadOptions
 from ..system.progress import working
 from ..verification import comparison, samples, sizes
 from ..verification.trial import Trial
 from . import arrays, display, drawing, reports
 from .options import (
     Cache,
-    Carry,
-    Constants,
-    Entries,
-    Entry,
-    FiniteMath,
-    FloatIo,
-    Format,
     Inputs,
     Json,
     ModelPath,
-    Outputs,
     Seed,
-    Shapes,
     Target,
     Threads,
     check_destination,
-    read_options,
+    with_read_flags,
 )
 
 if TYPE_CHECKING:
@@ -44,6 +36,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 _ANSWER_IS_NO = 1
+_ONE_PLAIN_CALL = ("carry", "float_io", "finite_math")
+"""A native runtime has no counterpart of these options."""
 _LIBRARY_SUFFIXES = (".so", ".dylib", ".dll")
 
 
@@ -63,32 +57,28 @@ def _root(
 
 
 @app.command()
+@with_read_flags(without=["finite_math"], one_entry=True)
 def inspect(
     model: ModelPath,
     graph: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the graph in a .dot or .svg file.")
     ] = None,
     json: Json = False,
-    shapes: Shapes = None,
-    entry: Entry = None,
-    outputs: Outputs = None,
-    format: Format = None,
-    constants: Constants = None,
-    carry: Carry = None,
-    float_io: FloatIo = False,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Show a model's inputs, outputs and operators, and all that is unsupported."""
     source = readers.Source.of(model)
-    parsed = dict[str, Any](read_options(shapes, entry, outputs, None, constants, carry, float_io))
-    del parsed["format"]
-    options = api.read_options(**parsed)
+    checked = readers.Options.of(options)
     with working("Reading"):
-        translation = readers.translate(source, options, format)
+        translation = readers.translate(source, checked)
         whole = None if translation.refusals else readers.finish([translation], source)
     ends = [[spec for spec, _ in side] for side in (translation.inputs, translation.outputs)]
     given, returned = (whole.inputs, whole.outputs) if whole else ends
     states = whole.states if whole else [state for state, _ in translation.states]
-    record = reports.summary(format or source.format(), translation, given, returned, states)
+    record = reports.summary(
+        checked.format or source.format(), translation, given, returned, states
+    )
     if graph and whole:
         with working("Drawing"):
             drawing.draw(whole, graph)
@@ -99,6 +89,7 @@ def inspect(
 
 
 @app.command()
+@with_read_flags()
 def convert(
     model: ModelPath,
     out: Annotated[
@@ -118,18 +109,11 @@ def convert(
         str | None,
         typer.Option(metavar="JSON", help="A TVM target. One that names a CPU gets tuned kernels."),
     ] = None,
-    shapes: Shapes = None,
-    entry: Entries = None,
-    outputs: Outputs = None,
-    format: Format = None,
-    constants: Constants = None,
-    carry: Carry = None,
-    float_io: FloatIo = False,
-    finite_math: FiniteMath = False,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Convert a model to Relax."""
     check_destination(out, model)
-    options = read_options(shapes, entry, outputs, format, constants, carry, float_io, finite_math)
     with working("Converting"):
         module = api.load(
             model, keep_params_in_input=keep_params_in_input, target=target, **options
@@ -146,6 +130,7 @@ def convert(
 
 
 @app.command()
+@with_read_flags()
 def compile(
     model: ModelPath,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="The .so to write.")],
@@ -154,24 +139,18 @@ def compile(
         int | None, typer.Option(min=1, metavar="N", help="With 1, the code never uses threads.")
     ] = None,
     cache: Cache = True,
-    shapes: Shapes = None,
-    entry: Entries = None,
-    outputs: Outputs = None,
-    format: Format = None,
-    constants: Constants = None,
-    carry: Carry = None,
-    float_io: FloatIo = False,
-    finite_math: FiniteMath = False,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Compile a model to one file, which `run` and `Model.open` take."""
     check_destination(out, model)
-    options = read_options(shapes, entry, outputs, format, constants, carry, float_io, finite_math)
     with working("Compiling"):
         api.compile(model, target=target, threads=threads, cache=cache, **options).save(out)
     _wrote(out)
 
 
 @app.command()
+@with_read_flags()
 def export(
     model: ModelPath,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="FOLDER", help="Where the files go.")],
@@ -181,18 +160,11 @@ def export(
     ] = "model",
     target: Target = None,
     threads: Annotated[int, typer.Option(min=1, metavar="N", help="Threads that a call uses.")] = 1,
-    shapes: Shapes = None,
-    entry: Entries = None,
-    outputs: Outputs = None,
-    format: Format = None,
-    constants: Constants = None,
-    carry: Carry = None,
-    float_io: FloatIo = False,
-    finite_math: FiniteMath = False,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Write a model as a C library, with its header and an example."""
     check_destination(out, model)
-    options = read_options(shapes, entry, outputs, format, constants, carry, float_io, finite_math)
     with working("Exporting"):
         api.export(model, out, name=name, target=target, threads=threads, **options)
     for file in (f"{name}.h", f"{name}.a", "example.c"):
@@ -200,6 +172,7 @@ def export(
 
 
 @app.command()
+@with_read_flags(one_entry=True)
 def run(
     model: Annotated[
         Path, typer.Argument(metavar="MODEL", help="A model, or a file that `compile` wrote.")
@@ -218,18 +191,11 @@ def run(
         typer.Option("--trust", help="Run a compiled file's native code, whatever its suffix."),
     ] = False,
     json: Json = False,
-    shapes: Shapes = None,
-    entry: Entry = None,
-    outputs: Outputs = None,
-    format: Format = None,
-    constants: Constants = None,
-    carry: Carry = None,
-    float_io: FloatIo = False,
-    finite_math: FiniteMath = False,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Run a model once, and summarize or save its outputs."""
     check_destination(out, model)
-    options = read_options(shapes, entry, outputs, format, constants, carry, float_io, finite_math)
     with working("Preparing the model"):
         from ..runtime import Model, saving
 
@@ -243,12 +209,13 @@ def run(
                 f"{model}: it is native code, which can do anything, but its name does not say so"
                 "\nIf you trust it, give it the suffix .so, or pass --trust"
             )
-        elif target or any(value for key, value in options.items() if key != "entry"):
+        elif target or options.keys() - {"entry"}:
             raise FrontendError(
                 f"{model}: it is compiled, so it takes no --target and no options for reading"
             )
         else:
-            call = _entry_point(Model.open(model, threads=threads, seed=seed), entry)
+            opened = Model.open(model, threads=threads, seed=seed)
+            call = _entry_point(opened, readers.Options.of(options).entry)
         given, usual = arrays.read(inputs, call.inputs), sizes.usual(call.inputs)
         if given or not usual:
             attempts: Iterable[sizes.Sizes] = [usual]
@@ -267,6 +234,7 @@ def run(
 
 
 @app.command()
+@with_read_flags(without=_ONE_PLAIN_CALL, one_entry=True)
 def verify(
     model: ModelPath,
     inputs: Inputs = None,
@@ -277,14 +245,10 @@ def verify(
     seed: Seed = 0,
     target: Target = None,
     json: Json = False,
-    shapes: Shapes = None,
-    entry: Entry = None,
-    outputs: Outputs = None,
-    format: Format = None,
-    constants: Constants = None,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Compare with ONNX Runtime, LiteRT or XLA, and name the first node that differs."""
-    options = read_options(shapes, entry, outputs, format, constants)
     with working("Compiling and comparing"):
         trial = _trial(model, options, inputs, seed, target)
         report = comparison.check(trial, tolerance)
@@ -294,6 +258,7 @@ def verify(
 
 
 @app.command()
+@with_read_flags(without=_ONE_PLAIN_CALL, one_entry=True)
 def bench(
     model: ModelPath,
     inputs: Inputs = None,
@@ -305,14 +270,10 @@ def bench(
     target: Target = None,
     threads: Threads = None,
     json: Json = False,
-    shapes: Shapes = None,
-    entry: Entry = None,
-    outputs: Outputs = None,
-    format: Format = None,
-    constants: Constants = None,
+    *,
+    options: ReadOptions,
 ) -> None:
     """Time a model beside ONNX Runtime, LiteRT or XLA."""
-    options = read_options(shapes, entry, outputs, format, constants)
     with working("Compiling and timing"):
         from ..verification import timing
 
@@ -365,7 +326,7 @@ def _entry_point(model: Model, name: str | None) -> EntryPoint:
 
 
 def _trial(
-    model: Path, options: api.ReadOptions, inputs: list[str] | None, seed: int, target: str | None
+    model: Path, options: ReadOptions, inputs: list[str] | None, seed: int, target: str | None
 ) -> Trial:
     trial = Trial(model, options, target)
     trial.feed(arrays.read(inputs, trial.program.inputs), seed)

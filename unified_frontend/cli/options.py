@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Mapping
+from inspect import Parameter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from ..api import ReadOptions
 from ..errors import FrontendError
 from ..readers.formats import FORMATS, TITLES
 from . import arrays
@@ -121,27 +122,43 @@ def check_destination(out: Path | None, model: Path) -> None:
         raise FrontendError(f"{out}: --out would overwrite the model")
 
 
-def read_options(
-    shapes: Sequence[str] | None,
-    entries: Sequence[str] | str | None,
-    outputs: list[str] | None,
-    format: str | None,
-    constants: Sequence[str] | None,
-    carry: Sequence[str] | None = None,
-    float_io: bool = False,
-    finite_math: bool = False,
-) -> ReadOptions:
-    is_single = isinstance(entries, list) and len(entries) == 1
-    return ReadOptions(
-        shapes=dict(map(_shape, shapes or ())) or None,
-        entry=entries[0] if entries and is_single else entries or None,
-        outputs=outputs or None,
-        format=format,
-        constants=arrays.named(constants or ()) or None,
-        carry=dict(map(_pair, carry or ())) or None,
-        float_io=float_io,
-        finite_math=finite_math,
-    )
+_READ_FLAGS: Mapping[str, tuple[Any, Callable[[Any], Any]]] = {
+    "shapes": (Shapes, lambda shapes: dict(map(_shape, shapes))),
+    "entry": (Entries, lambda names: names[0] if len(names) == 1 else names),
+    "outputs": (Outputs, list),
+    "format": (Format, str),
+    "constants": (Constants, arrays.named),
+    "carry": (Carry, lambda pairs: dict(map(_pair, pairs))),
+    "float_io": (FloatIo, bool),
+    "finite_math": (FiniteMath, bool),
+}
+"""For each option of `read`, its flag and how the flag's value becomes the option's."""
+
+
+def with_read_flags(
+    *, without: Container[str] = (), one_entry: bool = False
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the flags for reading, in the place of its parameter `options`."""
+    flags = {name: flag for name, flag in _READ_FLAGS.items() if name not in without}
+    if one_entry:
+        flags["entry"] = Entry, str
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        def with_flags(**arguments: Any) -> None:
+            given = {name: arguments.pop(name) for name in flags}
+            command(**arguments, options={x: flags[x][1](y) for x, y in given.items() if y})
+
+        own = dict(inspect.signature(command, eval_str=True).parameters)
+        del own["options"]
+        added = [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            for name, (annotation, _) in flags.items()
+        ]
+        with_flags.__name__, with_flags.__doc__ = command.__name__, command.__doc__
+        with_flags.__signature__ = inspect.Signature([*own.values(), *added])  # type: ignore[attr-defined]
+        return with_flags
+
+    return decorate
 
 
 def _pair(text: str) -> tuple[str, str]:

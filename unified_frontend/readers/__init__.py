@@ -15,21 +15,17 @@ from ..ir.program import Reread
 from ..system.files import File
 from .entries import diverging_caches, joined
 from .float_io import with_float_io
-from .formats import FORMATS
+from .options import Options
 from .source import Source
-from .translation import Options, Translation
+from .translation import Translation
 
 __all__ = ["Options", "Source", "finish", "read", "rereader", "translate"]
 
 
-def translate(source: Source, options: Options, format: str | None = None) -> Translation:
+def translate(source: Source, options: Options) -> Translation:
     """Go through the whole model, putting what is unsupported on record instead of stopping."""
-    if format is not None and format not in FORMATS:
-        raise FrontendError(
-            f"format= is {format!r}, but must be one of {', '.join(sorted(FORMATS))}"
-        )
     with located(source.name):
-        reader = importlib.import_module(f".{format or source.format()}", __name__)
+        reader = importlib.import_module(f".{options.format or source.format()}", __name__)
 
         def run(translation: Translation) -> Translation:
             translation.files.update((name, x) for name, x in source.data_files.items() if name)
@@ -48,13 +44,13 @@ def translate(source: Source, options: Options, format: str | None = None) -> Tr
         return run(Translation(replace(options, variation=split)))
 
 
-def read(model: Any, options: Options, format: str | None = None) -> Program:
+def read(model: Any, options: Options) -> Program:
     source = Source.of(model)
     entries: Sequence[str | None] = options.entries or (options.entry,)
-    translations = [translate(source, replace(options, entry=x), format) for x in entries]
+    translations = [translate(source, replace(options, entry=x)) for x in entries]
     program = finish(translations, source)
     if translations[0].shares_names and (shapes := diverging_caches(program, options.shapes)):
-        return read(source, replace(options, shapes={**options.shapes, **shapes}), format)
+        return read(source, replace(options, shapes={**options.shapes, **shapes}))
     return program
 
 
@@ -95,14 +91,10 @@ def rereader(source: Source, options: Options, files: Mapping[str, File]) -> Rer
     The model is read again from `files`, whatever has become of their paths.
     """
     source = replace(source.snapshot(), data_files=files)
-    try:
-        format = source.format()
-    except FrontendError:  # Of the formats that are read again, only ONNX has no signature.
-        format = "onnx"
 
     def reread(variation: Variation) -> Program:
         for file in files.values():
             file.check_unchanged()
-        return read(source, replace(options, variation=variation), format)
+        return read(source, replace(options, variation=variation))
 
     return reread

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -27,7 +26,7 @@ from ..ir import (
     dims,
     ops,
 )
-from ..ir.assumptions import ANY_RANK, Assumptions, Variation
+from ..ir.assumptions import ANY_RANK, Assumptions
 from ..ir.ops.checks import GIVE_SIZES
 from ..ir.signature import Scaling
 from ..ir.trees import Trees
@@ -36,6 +35,7 @@ from ..system.files import File
 from . import custom
 from .checked_sizes import simplify_sizes
 from .constants import with_constants
+from .options import Options
 
 Declared = Sequence[int | str | None]
 """A shape as a file or a user writes it. `None` is a size that is unrelated to any other."""
@@ -46,21 +46,6 @@ UNKNOWN: Any = type("Unknown", (), {})()
 
 class Skipped(FrontendError):
     """A rule met an `UNKNOWN`, whose cause is already on record."""
-
-
-@dataclass(frozen=True)
-class Options:
-    shapes: Mapping[str, Declared] = field(default_factory=dict)
-    entry: str | None = None
-    outputs: Sequence[str] | None = None
-    custom_ops: Mapping[str, Rule] = field(default_factory=dict)
-    constants: Mapping[str, Array] = field(default_factory=dict)
-    carry: Mapping[str, str] = field(default_factory=dict)
-    entries: Sequence[str] = ()
-    """If a list of entry points is read, all of them. `entry` is then each in turn."""
-    float_io: bool = False
-    finite_math: bool = False
-    variation: Variation = field(default_factory=Variation)
 
 
 class Translation:

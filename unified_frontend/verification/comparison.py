@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from .. import api
 from ..errors import FrontendError
 from ..ir import Program, ops, types
+from ..readers.options import ReadOptions
 from .native import UNAVAILABLE
 from .noise import DRAWS, MARGIN, Noise, is_quantization, largest_so_far, rounds
 from .process import NativeProcess
@@ -33,7 +33,7 @@ def verify(
     *,
     tolerance: float | None = None,
     target: Any = None,
-    **options: Unpack[api.ReadOptions],
+    **options: Unpack[ReadOptions],
 ) -> Report:
     """Run a model here and on its format's own runtime, and compare each output.
 

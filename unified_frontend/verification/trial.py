@@ -11,6 +11,7 @@ from .. import api, readers
 from ..errors import FrontendError, InputError
 from ..ir import Program
 from ..ir.assumptions import ANY_RANK, Variation
+from ..readers.options import ReadOptions
 from . import samples, sizes
 from .native import RUNTIMES, Job, NativeError
 
@@ -22,23 +23,22 @@ _GROWTH = 4
 
 
 class Trial:
-    def __init__(self, source: Any, options: api.ReadOptions, target: Any = None) -> None:
+    def __init__(self, source: Any, options: ReadOptions, target: Any = None) -> None:
         if isinstance(source, Program):
             raise FrontendError("a native runtime needs the model itself, not what `read` gave")
-        self.source, others = readers.Source.of(source), dict[str, Any](options)
-        self._format, self._options = others.pop("format", None), api.read_options(**others)
+        self.source, self._options = readers.Source.of(source), readers.Options.of(options)
         if self._options.carry or self._options.entries:
             raise FrontendError("one call is compared, so it takes one entry= and no carry=")
         if self._options.float_io:
             raise FrontendError("a native runtime takes the integers, so leave float_io= out")
         self.target = target
         self._read_whole(replace(self._options, variation=Variation(allows_any_rank=True)))
-        self.runtime = RUNTIMES[self._format or self.source.format()]
+        self.runtime = RUNTIMES[self._options.format or self.source.format()]
         self.inputs: dict[str, Any] = {}
         self._seed, self._sizes = 0, sizes.Sizes()
 
     def _read_whole(self, options: readers.Options) -> None:
-        self.translation = readers.translate(self.source, options, self._format)
+        self.translation = readers.translate(self.source, options)
         self.program = readers.finish([self.translation], self.source)
 
     def feed(self, inputs: Any, seed: int = 0) -> None:
@@ -83,15 +83,13 @@ class Trial:
         return outputs
 
     def read(self, outputs: Sequence[str] | None) -> Program:
-        return readers.read(self.source, replace(self._options, outputs=outputs), self._format)
+        return readers.read(self.source, replace(self._options, outputs=outputs))
 
     def read_for_inputs(self, outputs: Sequence[str]) -> Program:
         """With every size fixed that the inputs decide."""
         plain = (spec.name for spec in self.program.inputs if spec.part_count == 1)
         shapes = {**self._options.shapes, **{name: self.inputs[name].shape for name in plain}}
-        return readers.read(
-            self.source, replace(self._options, outputs=outputs, shapes=shapes), self._format
-        )
+        return readers.read(self.source, replace(self._options, outputs=outputs, shapes=shapes))
 
     def job(self, outputs: Sequence[str] | None = None, threads: int | None = None) -> Job:
         outputs = self._options.outputs if outputs is None else outputs

@@ -17,14 +17,14 @@ from ...system.files import digest
 _LIBRARIES = ("apache-tvm", "apache-tvm-ffi", "ml_dtypes", "numpy", "ziglang")
 
 
-def of_source(source: Source, format: str | None, options: Options, build: object) -> str | None:
+def of_source(source: Source, options: Options, build: object) -> str | None:
     """Return a key that spares reading the model. External data is compared on a hit.
 
     There is none for a parsed model or for custom operators, whose meaning only reading shows.
     """
     if source.parsed is not None or options.custom_ops:
         return None
-    return of("source", digest(source.data), format, options, build)
+    return of("source", digest(source.data), options, build)
 
 
 def of_program(program: Program, build: object) -> str:
