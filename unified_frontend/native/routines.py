@@ -15,7 +15,7 @@ import tvm
 from tvm import tirx
 
 from ..codegen.expressions import Expr, int64, product
-from ..codegen.kernel import HANDWRITTEN, ON_STACK, Launch
+from ..codegen.kernel import APART, HANDWRITTEN, ON_STACK, Launch
 from ..ir import Dim, Symbolic, Value
 from ..system.memory import ALIGNMENT
 
@@ -53,9 +53,10 @@ def as_routine(launch: Launch, outputs: Sequence[Value]) -> Routine:
 
 
 def _as_loops(function: Any) -> Any:
-    """Remove the blocks that TVM's scheduling needs."""
+    """Remove the blocks that TVM's scheduling needs, and unroll the loops that ask for it."""
     if HANDWRITTEN in function.attrs:
-        return function.with_body(function.body.block.body)
+        module = tvm.IRModule({"main": function.with_body(function.body.block.body)})
+        return tirx.transform.UnrollLoop()(module)["main"]
     passes = tvm.s_tir.transform
     to_loops = [
         passes.LowerInitBlock(),
@@ -88,7 +89,8 @@ class _Writer:
                 other = None if old.else_case is None else self.statement(old.else_case)
                 return tirx.IfThenElse(old.condition, self.statement(old.then_case), other)
             case tirx.AttrStmt():
-                return self.statement(old.body)
+                body = self.statement(old.body)
+                return _outlined("inner", body) if old.attr_key == APART else body
             case tirx.DeclBuffer():
                 return tirx.DeclBuffer(old.buffer, data=self.pointers[old.data.args[0]])
         return old
@@ -145,8 +147,7 @@ class _Writer:
         begin, end, step = (tirx.Var(name, "int64") for name in ("begin", "end", "step"))
         numbered = tirx.SeqStmt([tirx.Bind(loop.loop_var, begin + step), body])
         steps = tirx.For(step, int64(0), end - begin, tirx.ForKind.SERIAL, numbered)
-        # This scope becomes a function whose pointers are `noalias`, as the kernel's own are.
-        scope = tirx.AttrStmt(0, "compute_scope", tvm.ir.StringImm("task"), _joined(*views, steps))
+        scope = _outlined("task", _joined(*views, steps))
         self.tasks[task] = _function([thread, array, begin, end], [*loads, scope])
         status = tirx.call_extern("int32", "uf_launch", caller, task, array, loop.extent)
         return _joined(*stores, _fail_if(tirx.NE(status, tirx.IntImm("int32", 0))))
@@ -157,6 +158,14 @@ def _free_variables(body: Any, defined: Sequence[Expr]) -> list[Any]:
     free = tirx.analysis.undefined_vars(body, defined)
     sizes = [tirx.Evaluate(x.shape[0]) for x in free if isinstance(x.ty, tirx.BufferType)]
     return [*tirx.analysis.undefined_vars(_joined(*sizes, body), defined)]
+
+
+def _outlined(name: str, body: Any) -> Any:
+    """Have TVM make a function whose pointers are `noalias`, and that LLVM does not inline."""
+    scope = tirx.AttrStmt(0, "compute_scope", tvm.ir.StringImm(name), body)
+    # TVM's debug location stays in that function until a loop sets another, and LLVM checks it.
+    once = tirx.Var("once", "int64"), int64(0), int64(1), tirx.ForKind.SERIAL
+    return tirx.SeqStmt([scope, tirx.For(*once, tirx.Evaluate(0))])
 
 
 def _handle(name: str) -> Expr:

@@ -305,7 +305,7 @@ class _Rounded(_Product):
         kernel, per_step = self.kernel, max(loaded, self.fields)
         count = self.run // WORD // per_step
         totals = [[kernel.variable(start) for _ in self.starts] for start in starts]
-        with kernel.loop(count) as number:
+        with kernel.unrolled(count) as number:
             first = (run * count + number) * (per_step // self.fields)
             words = functools.cache(lambda i: self.words(panel, first + i))
 

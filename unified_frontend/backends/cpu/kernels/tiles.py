@@ -140,8 +140,20 @@ class Tile:
         each_step: Callable[[Int], None] | None = None,
     ) -> None:
         """Sum over `depth`. `left` has the terms of each row, and `panel` a row for each step."""
-        if arithmetic.rows == 2:
-            return self._multiply_by_pairs(kernel, arithmetic, depth, left, panel, into, each_step)
+        write = self._multiply_by_pairs if arithmetic.rows == 2 else self._multiply_by_rows
+        with kernel.apart():
+            write(kernel, arithmetic, depth, left, panel, into, each_step)
+
+    def _multiply_by_rows(
+        self,
+        kernel: Kernel,
+        arithmetic: Arithmetic,
+        depth: Sequence[Int],
+        left: Sequence[Callable[[Point], Expr]],
+        panel: Memory,
+        into: Memory,
+        each_step: Callable[[Int], None] | None,
+    ) -> None:
         starts = [sum(self.widths[:j]) for j in range(len(self.widths))]
         unit, zero = arithmetic.depth, scalars.number(0, arithmetic.dtype)
         totals = [[kernel.variable(splat(zero, count)) for count in self.widths] for _ in left]
@@ -163,7 +175,6 @@ class Tile:
         for i, row in enumerate(totals):
             for total, at in zip(row, self.vectors(0), strict=True):
                 into.store([i, at], total.value)
-        return None
 
     def _multiply_by_pairs(
         self,
