@@ -47,7 +47,6 @@ ON_STACK = "disable_lower_builtin"
 """Marks a scratch buffer that stays on the stack."""
 
 _STACK_ELEMENTS = 4096
-_MOST_UNROLLED = 8
 
 Argument: TypeAlias = Value | Packed
 Block: TypeAlias = AbstractContextManager[None]
@@ -264,14 +263,6 @@ class Kernel(Scope):
             task = stack.enter_context(self.loop(product(shape[:shared]), parallel=True))
             index = [self.let(i) for i in unravel(task, shape[:shared])]
             yield index + [stack.enter_context(self.loop(size)) for size in shape[shared:]]
-
-    @contextmanager
-    def unrolled(self, count: int) -> Iterator[Int]:
-        """Write a short loop, of which TVM makes a copy for each step."""
-        i = tirx.Var("i", "int64")
-        kind = tirx.ForKind.UNROLLED if count <= _MOST_UNROLLED else tirx.ForKind.SERIAL
-        with self._nested(lambda body: tirx.For(i, int64(0), int64(count), kind, body)):
-            yield i
 
     def apart(self) -> Block:
         """Give a hot loop all registers. LLVM would prefer what is nested deeper beside it."""

@@ -53,10 +53,9 @@ def as_routine(launch: Launch, outputs: Sequence[Value]) -> Routine:
 
 
 def _as_loops(function: Any) -> Any:
-    """Remove the blocks that TVM's scheduling needs, and unroll the loops that ask for it."""
+    """Remove the blocks that TVM's scheduling needs."""
     if HANDWRITTEN in function.attrs:
-        module = tvm.IRModule({"main": function.with_body(function.body.block.body)})
-        return tirx.transform.UnrollLoop()(module)["main"]
+        return function.with_body(function.body.block.body)
     passes = tvm.s_tir.transform
     to_loops = [
         passes.LowerInitBlock(),

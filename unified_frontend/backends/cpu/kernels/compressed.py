@@ -241,6 +241,10 @@ class _Rounded(_Product):
         self.sums.store(at, total)
 
     def multiply(self, panel: Int, top: Int, height: int, totals: Memory) -> None:
+        with self.kernel.apart():
+            self._multiply_runs(panel, top, height, totals)
+
+    def _multiply_runs(self, panel: Int, top: Int, height: int, totals: Memory) -> None:
         kernel, rows = self.kernel, [top + i for i in range(height)]
         floats = self.zeros(height)
         with kernel.loop(self.runs) as run:
@@ -305,7 +309,7 @@ class _Rounded(_Product):
         kernel, per_step = self.kernel, max(loaded, self.fields)
         count = self.run // WORD // per_step
         totals = [[kernel.variable(start) for _ in self.starts] for start in starts]
-        with kernel.unrolled(count) as number:
+        with kernel.loop(count) as number:
             first = (run * count + number) * (per_step // self.fields)
             words = functools.cache(lambda i: self.words(panel, first + i))
 
