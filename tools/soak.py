@@ -1,11 +1,12 @@
 """Uses models as a server would, and checks the answers, the memory and the number of threads.
 
-Threads come and go, the process forks, the model is saved and opened again, and sizes are random.
-It needs Linux.
+Threads come and go, the process forks, the model is saved and opened again, sessions are forked,
+cut and pickled, and sizes are random. It needs Linux.
 """
 
 import argparse
 import os
+import pickle
 import random
 import signal
 import statistics
@@ -34,6 +35,14 @@ def network(weight):
     return model.SerializeToString()
 
 
+DECODER = f"""<ir_version: 10, opset_import: ["": 21]>
+    g (float[batch, new, {WIDTH}] x, float[batch, past, {WIDTH}] cache)
+        => (float[batch, {WIDTH}] y, float[batch, all, {WIDTH}] longer) <int64[1] axis = {{1}}> {{
+        longer = Concat<axis=1>(cache, x)
+        y = ReduceSum<keepdims=0>(longer, axis)
+    }}"""
+
+
 class Server:
     """It has two versions of a model. Small integers keep their products exact."""
 
@@ -45,6 +54,9 @@ class Server:
         )
         self.answers = [np.maximum(self.x @ weight, 0) for weight in self.weights]
         self.path = Path(folder, "model.so")
+        decoder = onnx.parser.parse_model(DECODER)
+        self.decoder = uf.compile(decoder, carry={"cache": "longer"}, threads=2)
+        self.shared = self.decoder.session()
         self.reload()
 
     def reload(self):
@@ -57,20 +69,49 @@ class Server:
         model, version = self.current
         return np.array_equal(model(self.x[:rows])[0], self.answers[version][:rows])
 
+    def converses_rightly(self, steps):
+        """Change a session at random, beside the cache that it should have."""
+        chat, cache = self.decoder.session(), np.zeros((2, 0, WIDTH), "float32")
+        for _ in range(steps % 16):
+            new = self.x[random.choices(range(MOST_ROWS), k=len(cache) * random.randint(1, 200))]
+            new = new.reshape(len(cache), -1, WIDTH)
+            cache = np.concatenate([cache, new], 1)
+            if not np.array_equal(chat(new)[0], cache.sum(1)):
+                return False
+            match random.choice(["fork", "truncate", "select", "pickle"]):
+                case "fork":
+                    chat = chat.fork()
+                case "truncate":
+                    chat.truncate(length := random.randint(0, cache.shape[1]))
+                    cache = cache[:, :length]
+                case "select":
+                    chat.select(rows := random.choices(range(len(cache)), k=random.randint(1, 4)))
+                    cache = cache[rows]
+                case "pickle":
+                    chat = pickle.loads(pickle.dumps(chat))
+        return True
+
+    def shares_rightly(self, rows):
+        """Threads append ones to one session, so each sum is the same in every column."""
+        (y,) = self.shared(np.ones((1, rows, WIDTH), "float32"))
+        return y.min() == y.max() >= rows
+
     def is_right_in_child(self, rows):
         if (child := os.fork()) == 0:
             signal.alarm(60)
-            os._exit(not self.is_right(rows))
+            os._exit(not (self.is_right(rows) and self.shares_rightly(rows)))
         return os.waitpid(child, 0)[1] == 0
 
     def serve(self):
         """One round, and whether each of its answers was right."""
-        sizes = [random.randint(0, MOST_ROWS) for _ in range(12)]
+        sizes = [random.randint(0, MOST_ROWS) for _ in range(6)]
         with ThreadPoolExecutor(random.randint(1, 4)) as threads:
-            results = threads.map(self.is_right, sizes)
+            uses = (self.shares_rightly, self.is_right, self.converses_rightly)
+            running = [threads.submit(use, size) for size in sizes for use in uses]
+            in_child = self.is_right_in_child(sizes[0])
             self.reload()
-            results = list(results)
-        return [*results, self.is_right(MOST_ROWS), self.is_right_in_child(sizes[0])]
+        self.shared.reset()
+        return [*(each.result() for each in running), self.is_right(MOST_ROWS), in_child]
 
 
 def usage():
@@ -89,7 +130,7 @@ def main():
         while time.monotonic() < end or len(samples) < 4:
             results += server.serve()
             samples.append(usage())
-            time.sleep(0.05)
+            time.sleep(0.5)
     quarter = len(samples) // 4
     early, late = (
         [*map(statistics.median, zip(*part, strict=True))]

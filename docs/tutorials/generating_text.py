@@ -1,4 +1,4 @@
-"""Generate text with `carry=`, which keeps a decoder's cache inside the model.
+"""Generate text with `carry=`, which keeps a decoder's KV cache inside the model.
 
 The decoder here is made by hand, so that it needs no download. It looks up where its last three
 letters stood before, and goes on as the text did there. A real one is driven the same way.
@@ -13,10 +13,10 @@ import unified_frontend as uf
 # A query is the last three letters, a key the three before a letter, and a value that letter.
 decoder = onnx.parser.parse_model("""
     <ir_version: 10, opset_import: ["": 23]>
-    decoder (int64[1, new] tokens, float[1, 3, 128] past_letters,
-             float[1, 1, past, 384] past_keys, float[1, 1, past, 128] past_values)
-        => (float[1, new, 128] logits, float[1, 3, 128] present_letters,
-            float[1, 1, all, 384] present_keys, float[1, 1, all, 128] present_values)
+    decoder (int64[batch, new] tokens, float[batch, 3, 128] past_letters,
+             float[batch, 1, past, 384] past_keys, float[batch, 1, past, 128] past_values)
+        => (float[batch, new, 128] logits, float[batch, 3, 128] present_letters,
+            float[batch, 1, all, 384] present_keys, float[batch, 1, all, 128] present_values)
         <int64[1] axis = {1}, int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2},
          int64[1] m1 = {-1}, int64[1] m2 = {-2}, int64[1] m3 = {-3},
          int64[1] end = {1000000000}> {
@@ -53,3 +53,23 @@ def generate(prompt, count):
 story = generate("any model, the right numbers. any", 26)
 print(story)
 assert story.endswith("any model, the right numbers.")
+
+
+def beam_search(prompt, count, width=3):
+    """Each row of the batch is one of the likeliest texts so far."""
+    beams = model.session()  # a state of its own, which shares the model's code and weights
+    texts, scores, tokens = [prompt], np.zeros(1), np.int64([list(prompt.encode())])
+    for _ in range(count):
+        logits = 10 * beams(tokens)[0][:, -1]
+        totals = scores[:, None] + logits - np.log(np.exp(logits).sum(1, keepdims=True))
+        rows, letters = np.divmod(np.argsort(-totals, axis=None)[:width], 128)
+        beams.select(rows)  # the cache follows the texts that go on
+        texts = [texts[row] + chr(letter) for row, letter in zip(rows, letters, strict=True)]
+        scores, tokens = totals[rows, letters], letters[:, None]
+    return texts
+
+
+# After "the " the text has gone on in three ways, and the search keeps them all.
+endings = [text[-4:] for text in beam_search("the cat, the dog, the hen, and the ", 4)]
+print(endings)
+assert sorted(endings) == ["cat,", "dog,", "hen,"]
