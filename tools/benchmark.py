@@ -125,14 +125,14 @@ def speed(options):
         draw(ratios, options.chart)
 
 
-def against_pytorch(path, threads):
+def against_pytorch(path):
     """The seconds of a call: ours, the eager module's, and that of `torch.compile`."""
     import torch
     from exported_models import module_and_input
 
-    torch.set_num_threads(threads)
+    torch.set_num_threads(1)
     module, x = module_and_input(path.stem)
-    model, compiled = uf.compile(path, threads=threads, cache=False), torch.compile(module)
+    model, compiled = uf.compile(path, threads=1, cache=False), torch.compile(module)
     with torch.inference_mode():
         np.testing.assert_allclose(model(x)[0], compiled(x), rtol=1e-3, atol=1e-3)
         return timing.medians(
@@ -141,11 +141,10 @@ def against_pytorch(path, threads):
 
 
 def pytorch(options):
-    yield "model", "eager ms", "ours", "`torch.compile`", "ours, 2 threads", "ready in s"
+    yield "model", "eager ms", "ours", "`torch.compile`", "ready in s"
     for path, inputs in models(options, [".pt2"]):
-        ours, eager, compiled = apart(against_pytorch, path, 1)
-        threaded = np.divide(*apart(against_pytorch, path, 2, threads=2)[:2])
-        ratios = (f"{ratio:.2f}" for ratio in (ours / eager, compiled / eager, threaded))
+        ours, eager, compiled = apart(against_pytorch, path)
+        ratios = (f"{ratio:.2f}" for ratio in (ours / eager, compiled / eager))
         yield path.stem, f"{eager * 1e3:.3g}", *ratios, f"{apart(ready, path, inputs):.1f}"
 
 

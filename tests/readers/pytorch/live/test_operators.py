@@ -20,6 +20,7 @@ _WITHOUT_ONE_ANSWER = re.compile(
     "empty|rand|normal$|uniform|cauchy|exponential|geometric|bernoulli|multinomial|dropout|rrelu"
     "|fractional|lowrank|svd$|eig|ldl|lstsq|resize_|unpool|jiterator|sparse|hash_|^mode$"
     "|attention"  # Some of its samples have dropout.
+    "|partial_views"  # Its samples read memory outside their tensors.
 )
 _UNSUPPORTED = re.compile(
     "^special|polygamma|igamma|^i0$|kaiser|histogram|frexp|segment_reduce|as_strided_scatter"
@@ -29,7 +30,7 @@ _OPERATORS = {
     info.full_name: info
     for info in op_db
     if info.supports_dtype(torch.float32, "cpu")
-    and not (_WITHOUT_ONE_ANSWER.search(info.name) or _UNSUPPORTED.search(info.name))
+    and not (_WITHOUT_ONE_ANSWER.search(info.full_name) or _UNSUPPORTED.search(info.name))
 }
 
 
