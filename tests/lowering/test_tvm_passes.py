@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import tvm
-from tvm import relax
+from tvm import relax, rpc
 from tvm.relax.backend.contrib.tensorrt import partition_for_tensorrt
 from tvm.relax.backend.cuda.cublas import partition_for_cublas
 from tvm.relax.backend.patterns import (
@@ -265,3 +265,23 @@ def test_a_long_formula_for_a_size_gets_a_name():
     module = uf.lower(graph_of(frames, ("float32", (dims.symbol("n"),))))
     assert max(len(x) for x in re.findall(r"R\.Tensor\(.*?dtype", module["main"].script())) < 100
     assert_same([run(module, np.ones(60, "float32"))], [np.full(29, 8, "float32")])
+
+
+@pytest.mark.slow
+def test_an_exported_library_runs_over_rpc(tmp_path):
+    """The steps of TVM's tutorials on exporting and on RPC, with a server on the loopback."""
+    network = NETWORKS["cnn"]
+    module = uf.from_onnx(network.onnx(), keep_params_in_input=True)
+    module, params = relax.frontend.detach_params(module)
+    tvm.compile(relax.get_pipeline()(module), "llvm").export_library(str(tmp_path / "model.so"))
+    server = rpc.Server("127.0.0.1", port=9190, port_end=9290, silent=True)
+    try:
+        remote = rpc.connect("127.0.0.1", server.port)
+        remote.upload(str(tmp_path / "model.so"))
+        machine = relax.VirtualMachine(remote.load_module("model.so"), remote.cpu())
+        arrays = [network.x, *(weight.numpy() for weight in params["main"])]
+        machine.set_input("main", *(tvm.runtime.tensor(x, remote.cpu()) for x in arrays))
+        machine.invoke_stateful("main")
+        assert_same([machine.get_outputs("main").numpy()], [network.function(network.x)])
+    finally:
+        server.terminate()

@@ -23,16 +23,20 @@ needed = pytest.mark.skipif(
 )
 
 
-@functools.cache
-def target():
-    """Compiles and loads `device.cc`, after which `tvm.opencl()` exists."""
+def build(library):
+    """Compile `device.cc` against the headers that TVM's wheels ship."""
     homes = [Path(package.__file__).parent for package in (tvm, tvm_ffi)]
     flags = [flag for home in homes for flag in (f"-I{home}/include", f"-L{home}/lib")]
     source, links = Path(__file__).with_name("device.cc"), ["OpenCL", "tvm_runtime", "tvm_ffi"]
+    command = ["g++", "-std=c++17", "-shared", "-fPIC", source, "-o", library, *flags]
+    subprocess.run([*command, *(f"-l{name}" for name in links)], check=True)
+
+
+@functools.cache
+def target():
+    """Load the device, after which `tvm.opencl()` exists."""
     with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder, "device.so")
-        command = ["g++", "-std=c++17", "-shared", "-fPIC", source, "-o", library, *flags]
-        subprocess.run([*command, *(f"-l{name}" for name in links)], check=True)
+        build(library := Path(folder, "device.so"))
         ctypes.CDLL(str(library))
     limits = {"max_num_threads": 1024, "max_threads_per_block": 1024}
     limits["max_shared_memory_per_block"] = 49152
