@@ -44,6 +44,7 @@ def layers(x):
     ]
 
 
+@pytest.mark.slow
 def test_an_empty_tensor_launches_nothing_that_reads_it():
     graph = graph_of(layers, ("float32", (N, 1024)))
     for model in each_build(graph):
