@@ -14,6 +14,7 @@ import multiprocessing
 import os
 import re
 import sys
+import time
 import timeit
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -43,8 +44,8 @@ def apart(function, *arguments, threads=1):
         return pool.submit(function, *arguments).result()
 
 
-def seconds(action, repeat=1):
-    return min(timeit.repeat(action, gc.enable, repeat=repeat, number=1))
+def seconds(action, repeat=1, timer=time.perf_counter):
+    return min(timeit.repeat(action, gc.enable, timer, repeat=repeat, number=1))
 
 
 def models(options, suffixes=RUNTIMES):
@@ -169,15 +170,15 @@ def megabytes(field):
 
 
 def importing(load, path, repeat):
-    """The seconds, and by how many megabytes the memory peaked. None if TVM's frontend fails."""
-    before = megabytes("VmRSS")
+    """The CPU time, and by how many megabytes the memory peaked. None if TVM's frontend fails."""
+    before, once = megabytes("VmRSS"), partial(seconds, lambda: load(path), timer=time.process_time)
     try:
-        first, peak = seconds(lambda: load(path)), megabytes("VmHWM") - before
+        first, peak = once(), megabytes("VmHWM") - before
     except Exception:
         if load is stock_load:
             return None
         raise
-    return min([first, *(seconds(lambda: load(path)) for _ in range(repeat - 1))]), peak
+    return min([first, *(once() for _ in range(repeat - 1))]), peak
 
 
 def imports(options):

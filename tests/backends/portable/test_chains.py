@@ -10,7 +10,9 @@ from unified_frontend.backends.portable.chains import join_chains
 from unified_frontend.ir import Fn, Origin, ops
 from unified_frontend.ir.tracing import current
 
-each_way = pytest.mark.parametrize("via", ["load", pytest.param("gpu", marks=[opencl.needed, pytest.mark.slow])])
+each_way = pytest.mark.parametrize(
+    "via", ["load", pytest.param("gpu", marks=[opencl.needed, pytest.mark.slow])]
+)
 
 
 @each_way
