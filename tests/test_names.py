@@ -161,7 +161,6 @@ def test_a_legal_name_is_not_taken_by_an_escaped_one():
     assert [param.name for param in module["a_b_1"].params][2] == "xa_"
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="linking needs a C compiler")
 def test_in_saved_files(command):
     Path("h").write_bytes(onnx_model())
     command("compile h -o h.so")

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import tvm
 
@@ -22,5 +24,6 @@ def test_a_target_gets_its_back_end(target, kind):
     assert type(backends.for_target(parsed(target))) is kind
 
 
-def test_cuda_needs_no_architecture():
-    assert tvm.cuda().exist or parsed("cuda").attrs["arch"] == "sm_75"
+def test_cuda_needs_no_architecture(monkeypatch):
+    monkeypatch.setattr(tvm, "cuda", lambda: SimpleNamespace(exist=False))
+    assert parsed("cuda").attrs["arch"] == "sm_75"

@@ -83,6 +83,7 @@ def test_it_can_be_turned_off(builds, store, monkeypatch):
     assert len(builds) == 2 and not store.folder.exists()
 
 
+@pytest.mark.skipif(not host.processor(), reason="only Linux describes its CPU without LLVM")
 def test_a_hit_in_a_new_process_needs_no_compiler(tmp_path):
     (tmp_path / "m.onnx").write_bytes(onnx_network())
     uf.compile(tmp_path / "m.onnx")
@@ -90,7 +91,7 @@ def test_a_hit_in_a_new_process_needs_no_compiler(tmp_path):
         import sys, unified_frontend as uf
         print(uf.compile(sys.argv[1])([[0.0] * 4])[0].shape, {*sys.modules} & {"onnx", "tvm"})"""
     output = subprocess.check_output([sys.executable, "-c", code, tmp_path / "m.onnx"])
-    assert output == b"(1, 4) set()\n" or not host.processor()
+    assert output == b"(1, 4) set()\n"
 
 
 OPTIONS = {

@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 from pathlib import Path
 
 import ml_dtypes
@@ -80,7 +79,6 @@ def test_convert(command):
     np.testing.assert_allclose(y.numpy(), Y, rtol=1e-5)
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="linking needs a C compiler")
 def test_compile_then_run(command):
     assert command("compile m -o m.so --threads 1 --target llvm").startswith("Wrote m.so (")
     np.savez("named.npz", x=X)

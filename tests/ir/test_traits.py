@@ -1,7 +1,11 @@
 """What a new operator of the graph must come with. A failure here names what is missing."""
 
+import importlib
+import pkgutil
+
 import pytest
 
+import unified_frontend
 from unified_frontend.codegen.formulas import has_formula
 from unified_frontend.codegen.sequential import has_sequential_kernel
 from unified_frontend.codegen.tensor_expressions import has_tensor_expression
@@ -14,6 +18,11 @@ from unified_frontend.ir.ops.quantization import PointwiseComposite
 def subclasses(kind):
     return {each for child in kind.__subclasses__() for each in (child, *subclasses(child))}
 
+
+# Algorithms and the operators of a back end are defined outside `ir`.
+for module in pkgutil.walk_packages(unified_frontend.__path__, "unified_frontend."):
+    if module.name.split(".")[1] in ("backends", "library", "passes"):
+        importlib.import_module(module.name)
 
 ABSTRACT = {Algorithm, Composite, Movement, Pointwise, PointwiseComposite}
 OPERATORS = sorted(subclasses(Op) - ABSTRACT, key=lambda op: op.__name__)

@@ -15,7 +15,7 @@ from unified_frontend import passes
 from unified_frontend.backends.cpu.rewrites.products import standard_products
 from unified_frontend.ir import Region, ops
 from unified_frontend.ir.builder import materialize
-from unified_frontend.ir.printer import show_region
+from unified_frontend.ir.printer import show
 from unified_frontend.ir.rewrite import rewrite
 
 
@@ -71,8 +71,8 @@ def normalized(graph):
     graph = passes.run([*steps, passes.fold_constants], graph.main)
     body = rewrite(graph, without_repeats).body
     nodes = in_order_of_use(*body.results)
-    text = show_region(Region(body.params, nodes, body.results))
-    text = re.sub(r"weight\(.*\)", "constant", text)
+    text = show(Region(body.params, nodes, body.results), ())
+    text = re.sub(r"weight\(.*\)", "constant", re.sub("  # .*", "", text))
     return text, [node.op.load() for node in nodes if isinstance(node.op, ops.Constant)]
 
 

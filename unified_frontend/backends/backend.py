@@ -15,7 +15,7 @@ from ..codegen.tensor_expressions import TensorExpressions
 from ..ir import Node, Program
 from ..lowering.definitions import Expr
 from ..lowering.function import Function
-from ..system import progress
+from ..system import dump, progress
 
 
 class Backend(ABC):
@@ -40,7 +40,11 @@ class Backend(ABC):
     ) -> Program:
         """Run the passes in `first`, and then the pipeline."""
         progress.step("Rewriting the graph")
-        return passes.run_on_program([*first, passes.share_weights, *self.pipeline()], program)
+        pipeline = [*first, passes.share_weights, *self.pipeline()]
+        if not dump.is_on():
+            return passes.run_on_program(pipeline, program)
+        dump.start_build()
+        return passes.run_and_dump(pipeline, program)
 
     def operator(self, function: Function, node: Node) -> Expr | None:
         """See `lowering.Selector`, as for `kernel`."""

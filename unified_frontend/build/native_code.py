@@ -19,7 +19,8 @@ from ..backends.cpu import CpuBackend
 from ..codegen.arguments import Arguments, structure_of
 from ..ir import Builder, Program, State, TensorType, ops
 from ..ir.types import as_stored
-from ..system import progress
+from ..plan.printer import show
+from ..system import dump, progress
 from . import toolchain
 from .cache import Store, keys
 from .targets import Target
@@ -70,6 +71,8 @@ class NativeCode:
         self.initial_offsets = tuple(map(self._initial_offset, self.program.states))
         """Where in the weights each state's first value is, unless that is zeros."""
         self.weights = writer.weights
+        if dump.is_on():
+            self._dump()
 
     @property
     def scratch_bytes(self) -> int:
@@ -109,6 +112,15 @@ class NativeCode:
             kernels = {key: (x, objects[f"{x.symbol}.ll"]) for key, x in self._new.items()}
             self._store.put_parts(kernels | {key: new[x] for key, x in names.items() if x in new})
         return objects
+
+    def _dump(self) -> None:
+        for entry in self.entries:
+            dump.write("plan.txt", show(entry.plan))
+        dump.write("entries.c", self.entry_source())
+        assembly = toolchain.compiled(self.target, self.sources, {}, as_assembly=True)
+        for functions, symbol in (each for twins in self._written.values() for each in twins):
+            dump.write(f"{symbol}.py", "\n\n".join(function.script() for function in functions))
+            dump.write(f"{symbol}.s", assembly[f"{symbol}.ll"].decode())
 
     def _cached(self, key: str) -> Any:
         return self._store.get_part(key) if self._store else None

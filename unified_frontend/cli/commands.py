@@ -57,7 +57,7 @@ def _root(
 
 
 @app.command()
-@with_read_flags(without=["finite_math"], one_entry=True)
+@with_read_flags(without=["finite_math"], one_entry=True, builds=False)
 def inspect(
     model: ModelPath,
     graph: Annotated[

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import re
 from collections.abc import Callable, Container, Mapping
 from inspect import Parameter
@@ -13,6 +14,7 @@ import typer
 
 from ..errors import FrontendError
 from ..readers.formats import FORMATS, TITLES
+from ..system import dump
 from . import arrays
 
 _READING = "Reading the model"
@@ -111,6 +113,10 @@ Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of random 
 Threads = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Threads to use. By default, every core.")
 ]
+Dump = Annotated[
+    Path | None,
+    typer.Option(metavar="FOLDER", help="Write down each step of the build."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 
@@ -136,23 +142,29 @@ _READ_FLAGS: Mapping[str, tuple[Any, Callable[[Any], Any]]] = {
 
 
 def with_read_flags(
-    *, without: Container[str] = (), one_entry: bool = False
+    *, without: Container[str] = (), one_entry: bool = False, builds: bool = True
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the flags for reading, in the place of its parameter `options`."""
+    """Give a command the flags for reading, in the place of its parameter `options`.
+
+    One that `builds` gets `--dump` too.
+    """
     flags = {name: flag for name, flag in _READ_FLAGS.items() if name not in without}
     if one_entry:
         flags["entry"] = Entry, str
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         def with_flags(**arguments: Any) -> None:
+            if folder := arguments.pop("dump", None):
+                os.environ[dump.VARIABLE] = str(folder)
             given = {name: arguments.pop(name) for name in flags}
             command(**arguments, options={x: flags[x][1](y) for x, y in given.items() if y})
 
         own = dict(inspect.signature(command, eval_str=True).parameters)
         del own["options"]
+        annotations = {name: annotation for name, (annotation, _) in flags.items()}
         added = [
             Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-            for name, (annotation, _) in flags.items()
+            for name, annotation in (annotations | ({"dump": Dump} if builds else {})).items()
         ]
         with_flags.__name__, with_flags.__doc__ = command.__name__, command.__doc__
         with_flags.__signature__ = inspect.Signature([*own.values(), *added])  # type: ignore[attr-defined]

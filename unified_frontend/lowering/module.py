@@ -28,6 +28,8 @@ from ..plan import (
     Step,
     View,
 )
+from ..plan.printer import show
+from ..system import dump
 from . import guards
 from .control import lower_branch, lower_loop
 from .definitions import Apart, Expr, Module, closed_on_error, constant
@@ -73,7 +75,12 @@ def lower(
                 emitter.entry(name, program, block)
         if program.states:
             emitter.initial_state(program)
-        return guards.never_inlined(emitter.module.builder.get())
+        module = guards.never_inlined(emitter.module.builder.get())
+    if dump.is_on():
+        for block in blocks.values():
+            dump.write("plan.txt", show(block))
+        dump.write("module.py", module.script())
+    return module
 
 
 class _Emitter:

@@ -17,7 +17,7 @@ from .finite_math import finite_forms
 from .layout import channels_last
 from .long_sums import block_long_sums, expose_long_sums
 from .parameters import seed_from_caller, weights_as_parameters
-from .pipeline import Pass, ProgramPass, graph_pass, run, run_on_program
+from .pipeline import Pass, ProgramPass, graph_pass, run, run_and_dump, run_on_program
 from .quantized_products import quantized_products
 from .recognize import recognize
 from .storage_types import widen_storage_types
@@ -42,6 +42,7 @@ __all__ = [
     "quantized_products",
     "recognize_attention",
     "run",
+    "run_and_dump",
     "run_on_program",
     "seed_from_caller",
     "share_weights",

@@ -10,6 +10,7 @@ from ..errors import InternalError, located
 from ..ir import Graph, Node, Program
 from ..ir.printer import describe
 from ..ir.verifier import verify
+from ..system import dump
 
 Transform: TypeAlias = Callable[[Graph], Graph]
 Invariant: TypeAlias = Callable[[Node], bool]
@@ -46,6 +47,17 @@ class ProgramPass:
     def __call__(self, program: Program) -> Program:
         return self.transform(program)
 
+    @property
+    def name(self) -> str:
+        return self.transform.__name__
+
+    def checked(self, program: Program) -> Program:
+        program = self.transform(program)
+        with located(f"after {self.name}"):
+            for graph in program.entries.values():
+                verify(graph)
+        return program
+
 
 def graph_pass(
     *, requires: Sequence[Invariant] = (), ensures: Sequence[Invariant] = ()
@@ -62,6 +74,19 @@ def run(passes: Sequence[Pass], graph: Graph) -> Graph:
 def run_on_program(passes: Sequence[Pass | ProgramPass], program: Program) -> Program:
     for each in passes:
         program = each(program) if isinstance(each, ProgramPass) else program.map(each)
+    return program
+
+
+def run_and_dump(passes: Sequence[Pass | ProgramPass], program: Program) -> Program:
+    """Verify the program around each pass, and dump it after each that has changed it."""
+    dump.write("read.txt", shown := repr(program))
+    for each in passes:
+        if isinstance(each, ProgramPass):
+            program = each.checked(program)
+        else:
+            program = program.map(each.checked)
+        if (text := repr(program)) != shown:
+            dump.write(f"{each.name}.txt", shown := text)
     return program
 
 

@@ -14,6 +14,7 @@ import platformdirs
 
 from ...errors import FrontendError, ensure
 from ...runtime import saving
+from ...system import dump
 from ...system.files import digest, replace_file
 from ...system.progress import log
 
@@ -37,8 +38,8 @@ class Store:
         return Store(platformdirs.user_cache_path("unified-frontend", False), int(text) * 10**6)
 
     def if_used(self) -> Store | None:
-        """A limit of 0 turns the cache off."""
-        return self if self.limit else None
+        """A limit of 0 turns the cache off. So does a dump, which should show a whole build."""
+        return self if self.limit and not dump.is_on() else None
 
     def get(self, key: str) -> saving.Saved | None:
         saved = self._read(f"{key}.model", lambda path: saving.read(path, is_mapped=True))
