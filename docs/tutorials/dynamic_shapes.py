@@ -1,7 +1,7 @@
 """
 Dynamic shapes
 ==============
-A size that a model leaves open stays a symbol, so one build serves every size. ``shapes=`` fixes
+A dynamic size stays a symbol, so one build serves every size. ``shapes=`` fixes
 sizes, or opens them.
 """
 

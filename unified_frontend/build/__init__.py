@@ -1,1 +1,1 @@
-"""From a model to machine code: targets, the toolchain, the caches, and the driver."""
+"""Builds a model into machine code: targets, the toolchain, the caches, and the driver."""

@@ -1,4 +1,4 @@
-"""From a model to a `Library`: by the cache if it has one, and else through a back end."""
+"""Turns a model into a `Library`: from the cache if it has one, and else by a build."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ class Build:
 
 
 def _same_files(source: readers.Source, digests: dict[str, str]) -> dict[str, File] | None:
-    """As `Program.files`, if the external data is what an entry was built from."""
+    """Open the model's files, if its external data is what an entry was built from."""
     files = {"": source.file} if source.file else {}
     for name, expected in digests.items():
         if source.path is None or not os.path.isfile(path := source.path.parent / name):

@@ -26,7 +26,7 @@ from .cache import Store, keys
 from .targets import Target
 
 _SUPPORT_OBJECTS: dict[str, bytes] = {}
-"""By key. Every build needs these, so a process keeps them even without a cache."""
+"""The objects of `support.c` and `threads.c` by key, which a process keeps even without a cache."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class NativeCode:
         self._written: dict[int, list[tuple[Any, str]]] = defaultdict(list)
         """The routines of this build and their symbols, by the hash of their TIR."""
         self._new: dict[str, _Kernel] = {}
-        """By key, the kernels that the cache should get."""
+        """The kernels that the cache should get, by key."""
         self._objects: dict[str, bytes] = {}
         self.sources: dict[str, str] = {}
         """The LLVM of the kernels that have no object yet, by file name."""
@@ -69,7 +69,7 @@ class NativeCode:
         ]
         self.failures = tuple(writer.failures)
         self.initial_offsets = tuple(map(self._initial_offset, self.program.states))
-        """Where in the weights each state's first value is, unless that is zeros."""
+        """The offset in the weights of each state's first value, unless that is zeros."""
         self.weights = writer.weights
         if dump.is_on():
             self._dump()

@@ -40,7 +40,10 @@ NAMED = {
 
 @dataclass(frozen=True)
 class Target:
-    """Where code runs. All but `tvm` describe the CPU, which for a GPU is its host."""
+    """A processor that code is built for.
+
+    All but `tvm` describe the CPU, which for a GPU is its host.
+    """
 
     tvm: Any
     """TVM's own target, with the normalized triple."""

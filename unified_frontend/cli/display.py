@@ -17,12 +17,12 @@ _WIDEST = 60  # a longer cell pushes its own row aside, and leaves the others
 
 
 def _console(*, stderr: bool = False) -> Console:
-    """It prints a model's names as they are, whatever markup they resemble."""
+    """Make a console that prints a model's names as they are, whatever markup they resemble."""
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def say(text: object = "", style: str | None = None, *, crop: bool = False) -> None:
-    """With `crop`, a terminal shows as much as fits on its line."""
+    """Print a line. With `crop`, a terminal shows as much as fits."""
     console, line = _console(), Text(_escaped(text))
     if crop and console.is_terminal:
         line.truncate(console.width, overflow="ellipsis")

@@ -70,7 +70,7 @@ def _statements(program: Program) -> Iterator[str]:
 
 
 def _is_drawn(node: Node) -> bool:
-    """Not constants, weights among them, nor checks that read no tensor."""
+    """Whether to draw a node. Constants, weights and checks that read no tensor are left out."""
     return not all(x.is_constant for x in node.outputs) if node.outputs else bool(node.inputs)
 
 

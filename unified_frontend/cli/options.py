@@ -121,7 +121,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 
 def check_destination(out: Path | None, model: Path) -> None:
-    """Before the work, which may be long."""
+    """Refuse a bad `--out` before the work, which may be long."""
     if out and not out.parent.is_dir():
         raise FrontendError(f"{out}: its folder does not exist")
     if out and out.exists() and out.samefile(model):
@@ -138,7 +138,7 @@ _READ_FLAGS: Mapping[str, tuple[Any, Callable[[Any], Any]]] = {
     "float_io": (FloatIo, bool),
     "finite_math": (FiniteMath, bool),
 }
-"""For each option of `read`, its flag and how the flag's value becomes the option's."""
+"""The flag for each option of `read`, and how the flag's value becomes the option's."""
 
 
 def with_read_flags(

@@ -121,7 +121,7 @@ def _show_fed(record: Record) -> None:
 
 
 def statistics(name: str, array: Array) -> Record:
-    """Of a complex array, the magnitudes'."""
+    """Summarize an array, or the magnitudes of a complex one."""
     numbers = (np.abs(array) if types.is_complex(array.dtype) else array).astype(float).ravel()
     with np.errstate(all="ignore"):
         found = {

@@ -9,7 +9,7 @@ from .scalars import cast, like
 
 
 def high_product(x: Expr, factor: Expr, offset: Expr, places: int) -> Expr:
-    """See `ops.HighProduct`. Even and odd lanes are multiplied apart, as x86's instructions do."""
+    """Compute `ops.HighProduct`, with even and odd lanes apart as in x86's instructions."""
     x, factor, offset = widest(x, factor, offset)
     count = width(x)
     if count < 4 or count % 2:
@@ -26,7 +26,7 @@ def high_product(x: Expr, factor: Expr, offset: Expr, places: int) -> Expr:
 
 
 def rescaled_twice(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
-    """See `ops.Rounding.TWICE`. It has no comparison, on which TVM's simplifier takes seconds."""
+    """Compute `ops.Rounding.TWICE` without a comparison, which slows TVM's simplifier down."""
     shift, zero, one = cast(shift, "int64"), int64(0), int64(1)
     left, right = tirx.Min(tirx.Max(shift, zero), int64(32)), tirx.Max(zero - shift, zero)
     raised = cast(cast(cast(x, "int64") << left, "int32"), "int64")

@@ -1,4 +1,4 @@
-"""For each operator that allows it, the formula for one element in terms of its operands'.
+"""The formula for one element of an operator's result, in terms of its operands' elements.
 
 Formulas compose, which is all that fusion is. The portable lowering uses them one at a time.
 """
@@ -185,7 +185,7 @@ def _(op: ops.Reshape, formula: Formula, index: list[Position]) -> Expr:
 
 
 def reshaped_index(scope: Scope, index: Index, old: Shape, new: Shape) -> list[Position]:
-    """Where the element at `index` in the shape `old` is in the shape `new`."""
+    """Convert an index in the shape `old` to the same element's index in the shape `new`."""
     moved: list[Position] = []
     for before, after in ops.matching_axes(old, new):
         offset = ravel(index[before], scope.shape(old[before]))
@@ -233,7 +233,7 @@ def padded_element(
 def padded_position(
     scope: Scope, op: ops.Pad, shape: Sequence[Int], index: Index
 ) -> tuple[list[Position], list[Expr]]:
-    """Where the first axes of an index are in the input, and the conditions for being inside."""
+    """Find where an index's first axes are in the input, and the conditions for being inside."""
     source, inside = [], []
     for i, length, low, high, gap in zip(index, shape, op.low, op.high, op.interior, strict=False):
         i, stride = plus(i, scope.size(-low)), scope.size(gap + 1)
@@ -277,7 +277,7 @@ def indexed_position(
     values: Sequence[Value],
     index: Sequence[P],
 ) -> list[P | Expr]:
-    """Where in the tensor an element of a gather's or scatter's indexed shape is."""
+    """Find where in the tensor an element of a gather's or scatter's indexed shape is."""
     end = len(index) - (rank - axes[0] - len(axes))
     position: list[P | Expr] = [*index[: axes[0]], *index[end:]]
     for axis, element, value in zip(axes, indices, values, strict=True):

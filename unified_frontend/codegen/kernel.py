@@ -65,7 +65,7 @@ class Launch:
     """The outputs are the first operands themselves, and no further parameters."""
 
     def unfoldable(self) -> Launch:
-        """With a size that it ignores, so that TVM's `FoldConstant` never runs it on the host."""
+        """Add a size that it ignores, so that TVM's `FoldConstant` never runs it on the host."""
         old, count = self.function, len(self.operands)
         params = [*old.params[:count], tirx.Var("unused", "int64"), *old.params[count:]]
         function = tirx.PrimFunc(params, old.body, old.ret_type, attrs=old.attrs)
@@ -84,7 +84,7 @@ class Scope:
     """
 
     on_device = False
-    """Then it becomes the C of a GPU, which has no 128-bit integers and overloads its functions."""
+    """Whether the code becomes a GPU's C, which has no 128-bit integers and overloads functions."""
 
     def __init__(self) -> None:
         self._variables: dict[Symbolic, Expr] = {}
@@ -130,7 +130,7 @@ class Memory:
     flat: Any
     shape: Sequence[Int]
     is_boolean: bool = False
-    """Then `flat` has bytes, since LLVM would pack a vector of booleans into bits."""
+    """Whether `flat` holds booleans as bytes, since LLVM would pack a vector of them into bits."""
     start: Int = 0
 
     def __call__(self, index: Index) -> Expr:

@@ -35,7 +35,7 @@ C_LIBRARY = {
     **{fn: fn.name.lower() for fn in (Fn.SINH, Fn.COSH, Fn.TANH, Fn.ASINH, Fn.ACOSH, Fn.ATANH)},
     Fn.REM: "fmod",
 }
-"""On floats these call the C library, one element at a time."""
+"""The functions that call the C library on floats, one element at a time."""
 
 Overrides = dict[DType, dict[Fn, Callable[..., Expr]]]
 """Other formulas for functions, by the type of float that they are computed in."""
@@ -172,7 +172,7 @@ def apply(
 
 
 def apply_briefly(scope: Scope, fn: Fn, dtype: DType, operands: Sequence[Expr]) -> Expr:
-    """As `apply`, for a step of a long formula that any target must be able to compile.
+    """Apply a function as `apply` does, in a long formula that any target must compile.
 
     Signed arithmetic is plain, as in Relax's operators. TVM takes seconds to simplify the casts
     that `_wrapping` adds, and a GPU has no integers of 128 bits.

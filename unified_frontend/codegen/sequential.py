@@ -34,7 +34,7 @@ def sequential_kernel(
     *,
     in_place: bool = False,
 ) -> Launch:
-    """With `in_place`, a scatter updates its first operands."""
+    """Write a sequential operator's kernel. With `in_place`, a scatter updates its operands."""
     kernel = kernel_type([] if in_place else [value.type for value in node.outputs])
     (algorithm or write)(node.op, Writer(kernel, node))
     return kernel.finish(kernel_name(node.op), in_place=in_place)
@@ -114,7 +114,7 @@ class Scattering:
         self._targets, self.updates = kernel.outputs or inputs[:count], inputs[count : 2 * count]
 
     def _position(self, index: Point) -> tuple[Point, Expr]:
-        """Where an update goes, and whether that is inside."""
+        """Find where an update goes, and whether that is inside the tensor."""
         axes, shape, writer = self._op.axes, self._targets[0].shape, self._writer
         indices, values = writer.inputs[-len(axes) :], writer.node.inputs[-len(axes) :]
         position = indexed_position(axes, len(shape), indices, values, index)

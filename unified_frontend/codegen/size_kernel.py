@@ -12,12 +12,12 @@ from .kernel import Kernel
 
 
 class SizeKernel(Kernel):
-    """It computes each part of a size once. TVM would analyze every copy of a long formula."""
+    """A kernel that computes each part of a size once, since TVM would analyze every copy."""
 
     def __init__(self) -> None:
         super().__init__([])
         self._sizes: dict[Hashable, tuple[list[Any], Expr]] = {}
-        """By operation and operands, with the block in which it was computed."""
+        """The results by operation and operands, each with the block in which it was computed."""
 
     def size(self, dim: Dim) -> Int:
         if not isinstance(dim, Symbolic) or dim.is_symbol:

@@ -55,7 +55,7 @@ def _empty(shape: Sequence[int], dtype: str, device: Any) -> Any:
 
 
 def copied(tensor: Any, device: Any = None) -> Any:
-    """On its own device, or on another."""
+    """Copy a tensor, on its own device or to another."""
     copy = _empty(tensor.shape, str(tensor.dtype), tensor.device if device is None else device)
     tvm_runtime.function("runtime.TVMTensorCopyFromTo")(tensor, copy)
     return copy

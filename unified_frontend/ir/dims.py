@@ -100,7 +100,7 @@ _is_in_full = ContextVar("is_in_full", default=False)
 
 @contextmanager
 def in_full() -> Iterator[None]:
-    """In this context, sizes print their whole formulas."""
+    """Make sizes print their whole formulas, inside this context."""
     token = _is_in_full.set(True)
     try:
         yield
@@ -143,7 +143,7 @@ def as_shape(dims: Iterable[Dim]) -> Shape:
 
 
 def as_ints(dims: Iterable[Dim]) -> tuple[int, ...]:
-    """For dimensions that are known to be static."""
+    """Convert dimensions that are known to be static to integers."""
     return tuple(map(operator.index, dims))  # type: ignore[arg-type]
 
 
@@ -210,7 +210,7 @@ def select(flag: Dim, if_one: Dim, if_zero: Dim) -> Dim:
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:
-    """For a positive `b`."""
+    """Divide by a positive `b`, rounding up."""
     return (a - 1) // b + 1
 
 

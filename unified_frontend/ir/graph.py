@@ -48,25 +48,26 @@ class Op:
     """
 
     has_effect: ClassVar[bool] = False
-    """It can fail the call, so it stays even when nothing reads its results."""
+    """The operator can fail the call, so it stays even when nothing reads its results."""
     is_foldable: ClassVar[bool] = True
     """Constant operands give a constant result."""
     is_pointwise: ClassVar[bool] = False
     """Each element of the result depends on the operands' elements at the same index alone."""
     is_view: ClassVar[bool] = False
-    """It only does arithmetic on indices, so each kernel that reads it can compute it again."""
+    """The operator only does arithmetic on indices, so each reader's kernel can repeat it."""
     is_piecewise: ClassVar[bool] = False
     """Each operand fills a part of the result, as in a concatenation."""
     is_reduction: ClassVar[bool] = False
-    """It combines many elements, so it decides the loops of the kernel that it is in."""
+    """The operator combines many elements, so it decides the loops of its kernel."""
     reuses_operands: ClassVar[bool] = False
-    """Its kernel reads each element of an operand many times."""
+    """The operator's kernel reads each element of an operand many times."""
     has_window: ClassVar[bool] = False
-    """It slides a `Window` over its first operand."""
+    """The operator slides a `Window` over its first operand."""
     is_sequential: ClassVar[bool] = False
-    """Its steps depend on each other, so it needs a loop in a fixed order."""
+    """The operator's steps depend on each other, so it needs a loop in a fixed order."""
     is_control_flow: ClassVar[bool] = False
-    """Its regions hold whole tensors and run as kernels of their own, unlike a scalar body."""
+    """The operator's regions hold whole tensors and have their own kernels, unlike a scalar body.
+    """
     may_alias: ClassVar[bool] = False
     """A result may be in the memory of something that it reads."""
 
@@ -77,7 +78,7 @@ class Op:
 
     @property
     def is_componentwise(self) -> bool:
-        """On complex numbers, it acts on the real and on the imaginary parts separately."""
+        """Whether it acts on the real and the imaginary parts of complex numbers separately."""
         return self.only_moves
 
     def in_layout(self, order: Sequence[int]) -> Op | None:
@@ -173,7 +174,7 @@ class Algorithm(Composite):
     is_foldable = False
 
     def on(self, *inputs: Value) -> Sequence[Value]:
-        """Its results. It stays whole only on floats of 32 or 64 bits."""
+        """Apply the algorithm. It stays one node only on floats of 32 or 64 bits."""
         if inputs[0].dtype.name in ("float32", "float64"):
             return self.emit(*inputs)
         results = self.decompose(*inputs)

@@ -27,13 +27,13 @@ Reread: TypeAlias = Callable[[Variation], "Program"]
 
 
 class Finite(IntEnum):
-    """Where a back end may assume that no NaN or infinity occurs."""
+    """The places in which a back end may assume that no NaN or infinity occurs."""
 
     NOWHERE = 0
     IN_LAYERS = 1
-    """In relu, clip, max pool, attention and quantizing, as TVM's own frontends assume."""
+    """This covers relu, clip, max pool, attention and quantizing, as TVM's frontends assume."""
     EVERYWHERE = 2
-    """In all other maxima and minima too. This is `finite_math=True`."""
+    """This covers all other maxima and minima too, and is `finite_math=True`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,7 +76,7 @@ class State:
 
     spec: Spec
     initial: Array | None
-    """`None` is zeros, with each open size 0 unless it is among the program's `state_sizes`."""
+    """`None` is zeros, with each dynamic size 0 unless it is among the program's `state_sizes`."""
     key: Hashable
     """Entry points share the states whose keys are equal."""
     length_of: str | None = None
@@ -96,14 +96,14 @@ class Program:
     """What `read` gives. Its `inputs`, its `outputs` and its printed form are public."""
 
     entries: Mapping[str, Graph]
-    """By the name of the Relax function that each becomes. Every one takes all the states."""
+    """The entry points, by the name of each one's function. Every one takes all the states."""
     states: tuple[State, ...] = ()
     source: str = field(default="the model", kw_only=True)
     open_rank: str | None = field(default=None, kw_only=True)
     """If a rank depends on the sizes of a call, which sizes. The graphs then serve one rank."""
     assumptions: Assumptions = field(default=Assumptions(), kw_only=True)
     reread: Reread | None = field(default=None, kw_only=True)
-    """It is there if some calls may need another graph."""
+    """Reads the model again. It is `None` unless some calls may need another graph."""
     files: Mapping[str, File] = field(default_factory=dict, kw_only=True)
     """What its weights are views of: external data by its path from the model, which is `""`."""
 
@@ -119,13 +119,13 @@ class Program:
         return self
 
     def check_ranks(self) -> None:
-        """For a build that has to serve every call."""
+        """Refuse a rank that depends on a size, for a build that has to serve every call."""
         if self.open_rank:
             raise UnsupportedError(f"a rank depends on a size: give N in {self.open_rank}")
 
     @property
     def state_sizes(self) -> tuple[str, ...]:
-        """The open sizes of states that inputs have too, so that a first call decides them."""
+        """The dynamic sizes of states that inputs have too, so that a first call decides them."""
         given = {n for graph in self.entries.values() for spec in graph.inputs for n in spec.shape}
         sizes = dict.fromkeys(size for state in self.states for size in state.spec.shape)
         return tuple(size for size in sizes if isinstance(size, str) and size in given)

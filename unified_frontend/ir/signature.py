@@ -42,7 +42,7 @@ class Spec:
     is_optional: bool = field(default=False, kw_only=True)
     scale: float | tuple[float, ...] | None = field(default=None, kw_only=True)
     zero_point: int | tuple[int, ...] | None = field(default=None, kw_only=True)
-    """Of a quantized tensor, whose real values are `scale * (element - zero_point)`."""
+    """A quantized tensor's real values are `scale * (element - zero_point)`."""
     scale_axis: int | None = field(default=None, kw_only=True)
     """If there is one, those two are tuples along it."""
 
@@ -95,7 +95,7 @@ def grouped(specs: Iterable[Spec], parts: Iterable[T]) -> Iterator[tuple[Spec, S
 
 
 def respecified(specs: tuple[Spec, ...], values: tuple[Value, ...]) -> tuple[Spec, ...]:
-    """With the shapes that their values have now."""
+    """Give the specs the shapes that their values have now."""
     return tuple(
         spec if spec.is_sequence else replace(spec, shape=Spec.of(spec.name, parts[-1].type).shape)
         for spec, parts in grouped(specs, values)

@@ -24,7 +24,7 @@ _TUPLES = {name: functools.partial(lambda *parts: parts, name) for name in dims.
 
 
 class Structure:
-    """Its `key` is equal for two objects only if they compute alike, in any process.
+    """A `key` that is equal for two objects only if they compute alike, in any process.
 
     Values and sizes have no names in it: they are numbered in the order in which they appear. Of a
     value from outside, it has the type, whether it is a constant, and the number if it is just one.

@@ -35,7 +35,7 @@ class Tree:
         return replace(self, children=tuple(child.named(names) for child in self.children))
 
     def only(self, names: Container[Key]) -> Tree:
-        """Without the other leaves, and without the containers that held nothing else."""
+        """Drop the other leaves, and the containers that held nothing else."""
 
         def stays(child: Tree) -> bool:
             leaves = child.leaves()

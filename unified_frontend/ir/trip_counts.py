@@ -15,7 +15,7 @@ _DEEPEST = 8  # nodes that a search follows back, since one may be reached by ma
 
 
 def trip_count(node: Node) -> Dim | None:
-    """Where the condition is made of terms such as `i < n`, and each step adds 1 to `i`."""
+    """Count a loop's steps, if its condition has terms such as `i < n` and each step adds 1."""
     op = node.op
     assert isinstance(op, ops.While)
     step = dims.symbol("step", unique=True)

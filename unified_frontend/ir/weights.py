@@ -56,6 +56,6 @@ def _sample(array: Array) -> bytes:
 
 
 def same_bits(a: Array, b: Array) -> bool:
-    """Not `==`, for which NaN differs from itself and the two zeros are equal."""
+    """Compare two arrays' bits. For `==`, NaN differs from itself and the two zeros are equal."""
     starts = range(0, a.size, _CHUNK)
     return all(a.flat[i : i + _CHUNK].tobytes() == b.flat[i : i + _CHUNK].tobytes() for i in starts)

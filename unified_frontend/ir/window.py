@@ -31,7 +31,7 @@ class WindowAxis:
 
     @property
     def extent(self) -> Dim:
-        """From the first element of the window to its last."""
+        """The distance that the window covers, from its first element to its last."""
         return (self.size - 1) * self.dilation + 1
 
     def dilated(self, length: Dim) -> Dim:
@@ -164,7 +164,7 @@ class Window:
         )
 
     def unpadded(self) -> Window:
-        """For an input that has been padded and dilated already."""
+        """Return the window for an input that has been padded and dilated already."""
         return Window(tuple(WindowAxis(axis.size, axis.stride, axis.dilation) for axis in self))
 
     def embedded(self, rank: int, first: int) -> Window:

@@ -12,7 +12,7 @@ from ..ir.types import FLOAT32, INT64
 
 
 class Selection(NamedTuple):
-    """For each batch and class, the boxes that were kept, best first."""
+    """The boxes that were kept for each batch and class, best first."""
 
     indices: Value
     """int64, and -1 past the last one."""

@@ -145,7 +145,7 @@ def _equal(z: Parts, w: Parts) -> Value:
 
 
 def _precedes(fn: Fn, z: Parts, w: Parts) -> Value:
-    """By the real parts, and then by the imaginary ones."""
+    """Compare complex numbers by their real parts, and then by their imaginary ones."""
     return ops.where(Fn.EQ(z.real, w.real), fn(z.imag, w.imag), z.real < w.real)
 
 

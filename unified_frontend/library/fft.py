@@ -58,7 +58,7 @@ def _root(power: Value, order: Operand, sign: int, dtype: DType) -> Value:
 
 
 def factors(length: int) -> list[int]:
-    """Its primes up to `MAX_RADIX`, and then what is left."""
+    """List the length's prime factors up to `MAX_RADIX`, and then what is left."""
     found = []
     for prime in range(2, MAX_RADIX):
         while length % prime == 0:
@@ -68,7 +68,7 @@ def factors(length: int) -> list[int]:
 
 
 def _transform(x: Value, sign: int, axis: int = -1) -> Value:
-    """With no division."""
+    """Transform one axis, without dividing by its length."""
     length = x.shape[axis := axis % x.rank]
     if length == 1:
         return x
@@ -117,7 +117,7 @@ class Fourier(Algorithm):
 def _times(
     x: Sequence[Value], y: Sequence[Value], times: Callable[[Value, Value], Value]
 ) -> list[Value]:
-    """Of complex numbers as their two parts."""
+    """Multiply complex numbers that are given as their two parts."""
     return [times(x[0], y[0]) - times(x[1], y[1]), times(x[0], y[1]) + times(x[1], y[0])]
 
 

@@ -56,7 +56,7 @@ class Fixed:
         return Fixed(raw, self.whole + other.whole, self.width)
 
     def times_two_to(self, exponent: int) -> Fixed:
-        """In the same format, so that it rounds or saturates."""
+        """Scale by a power of two in the same format, so that the result rounds or saturates."""
         if exponent < 0:
             return replace(self, raw=ops.shift_half_away(self.raw, -exponent))
         limit = 1 << self.width - 1
@@ -123,7 +123,7 @@ def reciprocal(x: Fixed) -> tuple[Fixed, Value]:
 
 
 def log(x: Fixed, whole: int) -> Fixed:
-    """For `x` from 1 on: a power of √2, and a rational function of what is left."""
+    """Take the logarithm of `x >= 1`, from a power of √2 and a rational function of the rest."""
     root = 2**0.25
     z = replace(x, whole=0)
     room, other_room = headroom(z.raw), headroom((z * math.sqrt(0.5)).raw)

@@ -39,7 +39,7 @@ class Forest:
 
     roots: Array
     children: Array
-    """Where a sample goes if the test fails, and where if it holds."""
+    """The node that a sample goes to if the test fails, and the one if it holds."""
     features: Array
     tests: Array
     thresholds: Array
@@ -53,7 +53,7 @@ class Forest:
         return np.asarray((self.children != np.arange(len(self.children))[:, None]).any(1))
 
     def _depths(self) -> Array:
-        """For each tree, the number of tests on its longest path."""
+        """Count the tests on each tree's longest path."""
         count = len(self.children)
         links = np.concatenate([self.roots, self.children.ravel()])
         ensure(np.all((links >= 0) & (links < count)), "a node of a tree is missing")
@@ -68,7 +68,7 @@ class Forest:
         return heights[self.roots]
 
     def leaves(self, x: Value) -> Value:
-        """For `x[sample, feature]`, the node at which each sample ends in each tree.
+        """Find the node at which each sample of `x[sample, feature]` ends in each tree.
 
         Trees that are far deeper than most get a loop of their own, and come last.
         """
@@ -137,7 +137,7 @@ def _at(table: Array, nodes: Value) -> Value:
 
 
 def _run(sizes: Array, nodes: Value) -> tuple[Value, Value]:
-    """Where each node's run starts and ends, in a table of runs of these sizes."""
+    """Find where each node's run starts and ends, in a table of runs of these sizes."""
     bounds = _narrowed(np.concatenate([[0], np.cumsum(sizes)]))
     return _at(bounds, nodes), _at(bounds, nodes + 1)
 

@@ -65,7 +65,7 @@ def real(x: Value) -> Value:
 
 
 def _divided(x: Value, divisor: Value) -> Value:
-    """By a real number, part by part."""
+    """Divide by a real number, the real and the imaginary part separately."""
     if not types.is_complex(x.dtype):
         return x / divisor
     return Fn.COMPLEX(Fn.REAL(x) / divisor, Fn.IMAG(x) / divisor)
@@ -123,7 +123,7 @@ def cholesky(a: Value) -> tuple[Value, Value]:
 
 @dataclass(frozen=True)
 class Cholesky(Algorithm):
-    """On the upper triangle. What it leaves below that means nothing."""
+    """Factors the upper triangle. What it leaves below that means nothing."""
 
     def infer(self, a: TensorType) -> Sequence[TensorType]:
         return a, TensorType(INT64, a.shape[:-2])
@@ -218,7 +218,7 @@ def solve_factored(factors: Value, b: Value) -> Value:
 
 
 def inverse(a: Value) -> Value:
-    """By LU factorization with pivoting. A singular matrix gives infinities or NaN."""
+    """Invert by LU factorization with pivoting. A singular matrix gives infinities or NaN."""
     factors, swaps = lu(widened(square(a)))
     permutation = permutation_matrix(swaps, factors.shape[-1], factors.dtype)
     return ops.cast(solve_factored(factors, permutation), a.dtype)

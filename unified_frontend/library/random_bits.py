@@ -54,7 +54,7 @@ def _paired_axis(shape: Shape) -> int:
 
 
 def _philox(state: Value, shape: Shape, is_wide: bool) -> tuple[Value, Value]:
-    """With a state of two words, the key doubles as the high half of the counter."""
+    """Draw bits by Philox. With a state of two words, the key is also the counter's high half."""
     size, has_high = dims.product(shape), state.shape == (3,)
     count = dims.ceil_div(size, 2 if is_wide else 4)
     low, high = _counted(state[1], count + 1), state[2 if has_high else 0]

@@ -44,7 +44,10 @@ def _regroup(x: Value, block: int, channels_last: bool, blocks_inside: bool, spr
 def depth_to_space(
     x: Value, block: int, *, channels_last: bool, blocks_inside: bool = False
 ) -> Value:
-    """With `blocks_inside`, the elements of one block are neighbours in depth."""
+    """Move channels into blocks of pixels.
+
+    With `blocks_inside`, the elements of one block are neighbours in depth.
+    """
     return _regroup(x, block, channels_last, blocks_inside, spread=True)
 
 

@@ -98,7 +98,7 @@ class LstmCell:
     squash: Activation = Fn.TANH
     peepholes: Mapping[str, Value] = field(default_factory=dict)
     adjustments: Mapping[str, Activation] = field(default_factory=dict)
-    """By gate, what comes just before its activation, such as a layer normalization."""
+    """What each gate applies just before its activation, such as a layer normalization."""
     memory_limit: float | None = None
     projection: Activation | None = None
 

@@ -47,7 +47,10 @@ class Axis:
         return index * span / steps if self.align_corners else index / self.scale
 
     def positions(self, *, half_pixel: bool = False) -> Value:
-        """With `half_pixel`, elements are cells, and their centers are mapped."""
+        """Map the output's positions to the input's.
+
+        With `half_pixel`, cells' centers are mapped.
+        """
         return self.to_input(self.index + 0.5) - 0.5 if half_pixel else self.to_input(self.index)
 
 

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 _OPTIONAL_VALUE = Value | None
 _LONG = 64
-"""Of a longer attribute, such as a list of the nodes of trees, one item of each type is checked."""
+"""In an attribute that is longer than this, only one item of each type is checked."""
 
 
 class Rules:
@@ -39,7 +39,7 @@ class Rules:
 
     def __init__(self, *extends: Rules) -> None:
         self.versions: dict[str, dict[int, Rule]] = defaultdict(dict)
-        """By operator, the rule that holds from each version on."""
+        """Each operator's rules, by the version from which they hold."""
         for table in extends:
             self.versions.update((name, dict(rules)) for name, rules in table.versions.items())
 
@@ -163,7 +163,7 @@ def call(
 
 
 def delegate(rule: Callable[..., T], /, *inputs: object, **attributes: object) -> T:
-    """From one rule, apply another to attributes that the first has not looked at."""
+    """Apply another rule to attributes that the calling rule has not looked at."""
     return call(rule, inputs, attributes)
 
 

@@ -13,7 +13,7 @@ from .resize import LINEAR, Filter
 from .rules import choose, widened, with_rank
 
 NEAREST = None
-"""In place of a filter: the nearest pixel, with ties going to the even one."""
+"""Stands in the place of a filter for the nearest pixel. Ties go to the even one."""
 
 
 def sample(

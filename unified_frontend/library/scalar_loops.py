@@ -28,7 +28,7 @@ def map_elements(xs: Sequence[Value], body: Body) -> Sequence[Value]:
 def fold_window(
     xs: Sequence[Value], initials: Sequence[Value], window: Window, body: Body
 ) -> Sequence[Value]:
-    """See `ops.FoldWindow`."""
+    """Compute `ops.FoldWindow` by a loop over the window's taps."""
     padded = list(map(ops.window_padding(window), xs, initials))
     shape = window.output_shape(xs[0].shape)
 
@@ -45,7 +45,10 @@ def fold_window(
 def scatter(
     xs: Sequence[Value], indices: Mapping[int, Value], updates: Sequence[Value], body: Body
 ) -> Sequence[Value]:
-    """See `ops.Scatter`. The indices are int64, for axes that count from the front."""
+    """Compute `ops.Scatter` by a loop.
+
+    The indices are int64, for axes that count from the front.
+    """
     border = [int(a in indices) for a in range(xs[0].rank)]
     fenced = ops.pad(places(xs[0]), border, border, -1)
     targets = ops.gather(fenced, {a: index + 1 for a, index in indices.items()})
@@ -61,7 +64,7 @@ def scatter(
 
 
 def argsort(xs: Sequence[Value], axis: int, before: Body) -> Value:
-    """See `ops.ArgSort`. Each element is ranked by how many come before it."""
+    """Compute `ops.ArgSort` by a loop, which ranks each element by how many come before it."""
     rows = [ops.move_axis(x, axis, -1) for x in xs]
     shape = rows[0].shape
 

@@ -53,9 +53,9 @@ class Unique(NamedTuple):
 
     values: Value
     first: Value
-    """Where each distinct slice first occurs."""
+    """The position at which each distinct slice first occurs."""
     inverse: Value
-    """For each slice of the input, which of `values` it is."""
+    """The position in `values` of each slice of the input."""
     counts: Value
 
 

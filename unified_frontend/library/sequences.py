@@ -188,7 +188,7 @@ def unstack(x: Value, axis: int) -> Packed:
 
 
 def _packed_positions(shape: Shape, axis: int, lengths: Value) -> Value:
-    """For each element of a concatenation along `axis`, its position in the parts' data."""
+    """Find where each element of a concatenation along `axis` is in the parts' data."""
     outer, inner = dims.product(shape[:axis]), dims.product(shape[axis + 1 :])
     ends, place = ops.cumulative(lengths, Fn.ADD, 0), ops.iota(shape[axis], rank=2)
     part = ops.reduce(ops.cast(ends <= place, INT64), Fn.ADD, [1], keep=True)

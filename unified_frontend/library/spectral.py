@@ -24,7 +24,10 @@ NEGLIGIBLE = _TINY / _EPSILON
 
 
 def eigh(a: Value) -> tuple[Value, Value]:
-    """From the lower triangle, the eigenvalues in rising order, and their vectors as columns."""
+    """Find the eigenvalues in rising order, and their vectors as columns.
+
+    Only the lower triangle is read.
+    """
     a = linalg.square(a)
     (rows, columns), size = linalg.grid(a), a.shape[-1]
     whole = ops.where(rows > columns, a, conjugate(transposed(a)))
@@ -134,7 +137,10 @@ def _rotated(x: Value, y: Value, length: Dim, tolerance: Value) -> tuple[Value, 
 
 
 def _scaled(a: Value) -> tuple[Value, Value]:
-    """In float64 and divided by its largest element, so that no square overflows; and that one."""
+    """Return the matrix in float64 over its largest element, and that element.
+
+    No square of the result overflows.
+    """
     a = ops.cast(a, np.result_type(a.dtype, FLOAT64))
     scale = Fn.MAX(ops.reduce(Fn.ABS(a), Fn.MAX, [-2, -1], keep=True), _TINY)
     return a / _like(scale, a), scale

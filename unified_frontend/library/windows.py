@@ -10,7 +10,7 @@ from ..ir.types import INT64
 
 
 def window_places(window: Window, shape: Shape) -> list[Value]:
-    """For each axis of an image, the index that `[*place in the window, *position]` covers."""
+    """List, for each image axis, the index that `[*place in the window, *position]` covers."""
     count = len(window)
     return [
         ops.iota(axis.size, axis=a, rank=2 * count) * axis.dilation

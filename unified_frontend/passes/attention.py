@@ -136,7 +136,7 @@ class _Scores:
         match, softmax = _BLIND.find(is_zeroed), weights.made_by(ops.Softmax)
         if not match or not softmax or weights.operands != (match["x"],):
             return False
-        self.op = replace(self.op, zeroed=ops.Zeroed.BLIND)
+        self.op = replace(self.op, zeroed=ops.Zeroed.NO_FINITE_SCORE)
         each_query = tuple(1 if a == softmax.axis else n for a, n in enumerate(weights.shape))
         return bool(match["reduce"].axes == (softmax.axis,) and is_zeroed.shape == each_query)
 
@@ -164,7 +164,7 @@ def _reshaped(mask: Value, old: Shape, new: Shape) -> Value:
 
 
 def _unscaled(operand: Value) -> tuple[Value, float]:
-    """Without the factor that PyTorch gives to both queries and keys."""
+    """Split off the factor that PyTorch gives to both queries and keys."""
     if match := _MOVED.find(operand):
         assert operand.node is not None
         inner, factor = _unscaled(match["x"])

@@ -42,7 +42,7 @@ class AxisOrder:
         return dims.product(ops.by_role(self.source, axes))
 
     def transposed(self, shape: Shape, permutation: Sequence[int]) -> AxisOrder | None:
-        """After a transpose of a tensor of `shape`. Axes that stay neighbours move as one."""
+        """Return the order after a transpose of `shape`. Axes that stay neighbours move as one."""
         firsts = [a for i, a in enumerate(permutation) if not i or permutation[i - 1] != a - 1]
         starts = sorted(firsts)
         ends = [*starts[1:], len(shape)]

@@ -50,7 +50,7 @@ def _update(old: Value, new: Value) -> Node | None:
         sizes = zip(new.operands[0].shape, new.shape, strict=True)
         if any(a != b and (dims.is_static(a) or not dims.is_static(b)) for a, b in sizes):
             return None
-        (new,) = new.operands  # it only fixes an open size
+        (new,) = new.operands  # it only fixes a dynamic size
     adds = new.made_by(ops.CacheUpdate) or new.made_by(ops.Concat)
     return new.node if adds and new.operands[0] is old else None
 
@@ -109,7 +109,7 @@ class _Appender(Rewriter):
         self.old, self.axes, self.is_full = graph, axes, is_full
         self.capacity = dims.symbol("capacity", unique=True)
         self.buffers: dict[int, Value] = {}
-        """By position, each state's buffer as it is so far."""
+        """Each state's buffer as it is so far, by the state's position."""
         appending = {i: _appending(*graph.states[i], axis) for i, axis in axes.items()}
         self.updates = {node: i for i, node in appending.items() if node}
 

@@ -11,7 +11,7 @@ from ..ir.types import INT8, INT32, UINT8
 _OPERANDS = var("x"), const("w")
 _PRODUCT = made_by(ops.Conv, *_OPERANDS, name="op") | made_by(ops.Dot, *_OPERANDS, name="op")
 INTEGER_PRODUCT = _PRODUCT.of(INT32)
-"""It binds `op`, `x`, and the constant `w`."""
+"""This pattern binds `op`, `x`, and the constant `w`."""
 
 _WIDENED = made_by(ops.Cast, var("codes").of(INT8) | var("codes").of(UINT8))
 _CENTERED = _WIDENED | _WIDENED - var("zero_point")

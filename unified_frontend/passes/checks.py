@@ -17,7 +17,7 @@ def checks_only_sizes(node: Node) -> bool:
 
 @graph_pass(ensures=[checks_only_sizes])
 def checks_as_sizes(graph: Graph) -> Graph:
-    """Only the host can fail a call, so a condition on data is brought there as a size.
+    """Turn each condition on data into one on a size, since only the host can fail a call.
 
     A shape that comes from data gets one more condition: that it can be allocated.
     """

@@ -161,7 +161,7 @@ class _Quantized:
         return _Quantized(codes, numbers[0], numbers[1], AxisOrder.of(codes.shape))
 
     def decompressed(self, shape: tuple[int, ...], length: int, dtype: types.DType) -> Value | None:
-        """As a matrix of `shape`, whose rows are then cut to `length`."""
+        """Decompress into a matrix of `shape`, whose rows are then cut to `length`."""
         if (groups := self.axes.grouped(shape)) is None:
             return None
         shared = list(groups[1])  # the last axes of a row, over which the numbers are repeated
@@ -208,7 +208,7 @@ def _is_float_cast(x: Value) -> bool:
 
 
 def _low_bytes(codes: Value) -> Value:
-    """As uint8, without a detour through types of less than a byte, with which NumPy is slow."""
+    """Convert codes to uint8 without types of less than a byte, with which NumPy is slow."""
     is_narrowed = codes.made_by(ops.Cast) and types.is_integer(codes.operands[0].dtype)
     if _is_move(codes):
         assert codes.node is not None
@@ -240,7 +240,7 @@ def _recognized(matrix: Value) -> Value | None:
 
 
 def _uncropped(matrix: Value) -> Value:
-    """With the padding that filled the last block of each row."""
+    """Return the matrix with the padding that filled the last block of each row."""
     transpose = matrix.made_by(ops.Transpose)
     (x,) = matrix.operands if transpose else [matrix]
     crop = x.made_by(ops.Slice)

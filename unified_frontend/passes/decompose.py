@@ -61,7 +61,7 @@ def _power_by_roots(x: Value, exponent: Value) -> Value | None:
 
 
 def _power(base: Value, exponent: Value) -> Value:
-    """By squaring. A negative exponent gives 0, unless the base is 1 or -1."""
+    """Raise integers by squaring. A negative exponent gives 0, unless the base is 1 or -1."""
     result, square = ops.as_scalar(1, base.dtype), base
     is_signed = not types.is_unsigned(base.dtype)
     for bit in range(types.bits(base.dtype) - is_signed):

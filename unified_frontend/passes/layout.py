@@ -15,7 +15,7 @@ from ..ir.rewrite import Rewriter
 from .pipeline import graph_pass
 
 Order = tuple[int, ...]
-"""For each axis as it is stored, which axis of the model's tensor it is."""
+"""The axis of the model's tensor that each stored axis is."""
 
 
 def has_channels_last(node: Node) -> bool:
@@ -32,7 +32,7 @@ class _Layouts(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.stored: dict[Value, tuple[Value, Order]] = {}
-        """By value of the old graph: the new value that holds it in another order."""
+        """The new value that holds each value of the old graph in another order."""
 
     def replace(self, node: Node, inputs: tuple[Value, ...]) -> Value | None:
         if len(node.outputs) != 1 or not inputs:

@@ -31,7 +31,7 @@ def _long_softmax(op: ops.Softmax, x: Value) -> Value | None:
 
 
 expose_long_sums = Pass("expose_long_sums", Rules(_long_softmax))
-"""For a back end whose softmax keeps one running total."""
+"""A back end needs this pass if its softmax keeps one running total."""
 
 
 class _Blocker(Rewriter):

@@ -19,7 +19,7 @@ from .pipeline import graph_pass
 
 
 def computes_in_native_types(node: Node) -> bool:
-    """Only the bitcasts at the graph's two ends may still see a storage-only type."""
+    """Whether a node is free of storage-only dtypes, or is a bitcast at an end of the graph."""
     dtypes = (value.dtype for value in (*node.inputs, *node.outputs))
     return isinstance(node.op, ops.Bitcast) or not any(map(types.is_storage_only, dtypes))
 
@@ -94,7 +94,7 @@ def _to_bits(x: Value, dtype: DType) -> Value:
 
 
 def _from_bits(bits: Value, dtype: DType) -> Value:
-    """From a uint8, of which only as many bits count as `dtype` has."""
+    """Decode a uint8, of which only as many bits count as `dtype` has."""
     unused = 8 - types.bits(dtype)
     return _viewed(bits << unused, _carrier(dtype)) >> unused
 
@@ -108,7 +108,7 @@ def _decoded(x: Value, dtype: DType) -> Value:
 
 
 def _encoded(x: Value, dtype: DType) -> Value:
-    """Like a cast to `dtype`, into the type that carries it."""
+    """Cast to `dtype`, but give the result in the dtype that carries it."""
     if not types.is_storage_only(dtype):
         return ops.cast(x, dtype)
     if types.is_float(dtype):

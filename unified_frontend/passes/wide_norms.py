@@ -77,7 +77,7 @@ def _terms(total: Node) -> list[Node]:
 
 def _norm_nodes(region: Region) -> set[Node]:
     statistics: set[Value] = set()
-    """Those of any sum."""
+    """The values that are statistics of any sum."""
     of_squares: set[Value] = set()
     pending = []
     for node in region.nodes:
@@ -123,7 +123,7 @@ class _Widener(Rewriter):
         super().__init__()
         self._chosen: dict[Region, set[Node]] = {}
         self._wide: dict[Value, Value] = {}
-        """For a float16 value of the old graph, the new one from before its rounding."""
+        """The new value from before the rounding, for each float16 value of the old graph."""
 
     def replace(self, node: Node, inputs: tuple[Value, ...]) -> Value | None:
         if self.old_region not in self._chosen:

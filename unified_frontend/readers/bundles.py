@@ -59,7 +59,10 @@ _MODEL_SECTION, _STRING_ITEM = 3, 9
 
 
 def _sections(data: memoryview) -> list[tuple[str, Load]]:
-    """After the magic come the version and the end of a flatbuffer that lists the sections."""
+    """List a `.litertlm` file's sections.
+
+    After the magic come the version and the end of a flatbuffer that lists them.
+    """
     ensure(len(data) >= 32, "it is a damaged .litertlm file: it is truncated")
     major, end = struct.unpack_from("<I12xQ", data, len(_LITERTLM))
     if major != 1:

@@ -103,7 +103,7 @@ def _settled_broadcasts(graph: Graph) -> Iterator[tuple[Symbolic, Dim, Node]]:
 
 
 class _Merger(Rewriter):
-    """It drops the checks that the replacement has met, but for the `kept` ones that justify it."""
+    """Replaces sizes, and drops the checks that this meets, except for the `kept` ones."""
 
     def __init__(self, resized: Callable[[Dim], Dim], kept: Set[Node] = frozenset()) -> None:
         super().__init__(resized)

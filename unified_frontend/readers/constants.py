@@ -12,7 +12,7 @@ from ..ir.signature import grouped, respecified
 
 
 def with_constants(graph: Graph, constants: Mapping[str, Array]) -> Graph:
-    """Their shapes also fix the sizes that they share with other inputs."""
+    """Turn inputs into weights, whose shapes also fix the sizes that other inputs share."""
     inputs = grouped(graph.inputs, graph.body.params)
     fixed = {parts[0]: spec for spec, parts in inputs if spec.name in constants}
     if not fixed:

@@ -52,7 +52,7 @@ def diverging_caches(program: Program, given: Container[str]) -> dict[str, list[
 
 
 def _pairs(graphs: Sequence[Graph], carry: Mapping[str, str]) -> dict[str, str]:
-    """For each carried input, the output that gives it its next value."""
+    """Pair each carried input with the output that gives it its next value."""
     inputs = [*dict.fromkeys(spec.name for graph in graphs for spec in graph.inputs)]
     outputs = [*dict.fromkeys(spec.name for graph in graphs for spec in graph.outputs)]
     pairs: dict[str, str] = {}

@@ -38,7 +38,7 @@ def _number(data: memoryview, position: int, format: str) -> Any:
 
 
 def _follow(data: memoryview, reference: int) -> int:
-    """Where the offset that is stored at `reference` leads."""
+    """Follow the offset that is stored at `reference`."""
     return reference + int(_number(data, reference, "I"))
 
 
@@ -81,13 +81,13 @@ class Table:
         return [slot for slot, offset in enumerate(self._offsets) if offset and slot > known]
 
     def position(self, name: str) -> int | None:
-        """Where the field is stored, if it is set."""
+        """Find where the field is stored, if it is set."""
         slot = self._fields[name].slot
         offset = self._offsets[slot] if slot < len(self._offsets) else 0
         return self._position + offset if offset else None
 
     def _vector(self, reference: int | None, width: int) -> tuple[int, int]:
-        """Where the elements start, and how many bytes they take."""
+        """Find where a vector's elements start, and how many bytes they take."""
         if reference is None:
             return 0, 0
         start = _follow(self._data, reference)

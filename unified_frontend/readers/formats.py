@@ -123,7 +123,7 @@ _RECORDS = (
     ),
 )
 FORMATS = {format.name: format for format in _RECORDS}
-"""By name, in the order in which they are tried."""
+"""The formats by name, in the order in which they are tried."""
 
 TITLES = f"{', '.join(x.title for x in _RECORDS[:-1])} or {_RECORDS[-1].title}"
 

@@ -18,7 +18,7 @@ def ensure_inlinable(entry: Body, runs: Callable[[Body], Iterable[Iterable[Body]
     measured: dict[int, tuple[Body, int, int]] = {}  # by `id`, since protobuf's have no hash
 
     def measure(body: Body, callers: tuple[int, ...]) -> tuple[int, int]:
-        """Its operators after inlining, and the levels inside it."""
+        """Count a body's operators after inlining, and the levels inside it."""
         ensure(id(body) not in callers, "it has a function that calls itself")
         _, count, levels = measured.get(id(body), (body, 0, 0))
         if len(callers) + levels > MAX_NESTING:

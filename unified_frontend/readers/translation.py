@@ -62,7 +62,7 @@ class Translation:
         self.outputs: list[tuple[Spec, Sequence[Value]]] = []
         self.states: list[tuple[State, Value]] = []
         self.new_states: dict[Value, Value] = {}
-        """For each value from `state`, what the next call gets. By default, the same."""
+        """What the next call gets for each value from `state`. By default, it gets the same."""
         self.operators: Counter[Origin] = Counter()
         """Every source operator that was met."""
         self.producers: dict[str, Origin] = {}
@@ -78,10 +78,10 @@ class Translation:
         self.has_loose_sizes = False
         """Whether the format lets a call break the sizes' names, and change a rank."""
         self.open_rank: str | None = None
-        """See `Program`."""
+        """If a rank depends on the sizes of a call, which sizes."""
         self._size_names = {size for shape in options.shapes.values() for size in shape}
         self.shares_names = False
-        """See `Assumptions`."""
+        """Whether axes are taken to be equal because the file gives them one name."""
         self._is_placeholder = False
 
     def input(

@@ -45,7 +45,7 @@ def copy(array: Array) -> Array:
 
 
 def to_parts(spec: Spec, value: Any) -> list[Array]:
-    """From an iterable for a sequence, and from `None` for an empty optional."""
+    """Split a sequence or an optional into its tensors. An empty optional is `None`."""
     if value is None and spec.is_optional:
         filler = np.zeros([n if isinstance(n, int) else 1 for n in spec.shape], spec.dtype)
         return [np.array(False), *(_flattened(spec, []) if spec.is_sequence else [filler])]

@@ -25,7 +25,7 @@ _LINUX_NAMES = {
     "rcpc": "lrcpc",
     "complxnum": "fcma",
 }
-"""For LLVM's features, where more than punctuation differs."""
+"""Linux's names for LLVM's features, where more than punctuation differs."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Platform:
     target: dict[str, Any]
     """The TVM target, with its triple."""
     system: str
-    """Such as `x86_64 linux`."""
+    """The architecture and the operating system, such as `x86_64 linux`."""
     features: Sequence[str]
     device_type: int | None
     """DLPack's number for it, unless it is the CPU."""

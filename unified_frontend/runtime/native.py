@@ -121,7 +121,7 @@ def _signal_watcher(raised: list[BaseException]) -> Iterator[bool]:
 
 
 class _State:
-    """See `Tensors`. Native code updates the data and the shapes itself, once nothing can fail."""
+    """The `Tensors` of native code, which updates their data and shapes once nothing can fail."""
 
     def __init__(self, buffers: Sequence[Array], shapes: Sequence[Sequence[int]]) -> None:
         """A buffer may be larger than its shape needs."""

@@ -26,7 +26,7 @@ class _Opened(NamedTuple):
     children: list[Any]
     make: _Make
     static: tuple[str | None, ...]
-    """Its static data, in each of the forms that `Tree.static` may have."""
+    """The object's static data, in each of the forms that `Tree.static` may have."""
     steps: Sequence[str]
     """How JAX names each child, such as `.mean`. It is empty if they go by position."""
 
@@ -235,7 +235,7 @@ def _is_alike(tree: Tree, opened: _Opened) -> bool:
 
 
 def _first_names(tree: Tree) -> list[list[str]]:
-    """For each child, the name of its first array, if it has one."""
+    """List the name of each child's first array, if it has one."""
     return [[str(leaf.keys[0]) for leaf in child.leaves()[:1]] for child in tree.children]
 
 

@@ -42,7 +42,7 @@ _FOOTER = struct.Struct("<QII8s")  # the record's length, a CRC-32, the version,
 class Saved:
     library: Library
     state: Sequence[Array] = ()
-    """It is empty for the initial state."""
+    """The tensors of the state. The initial state has none."""
     notes: Mapping[str, Any] = field(default_factory=dict)
     """What the cache knows of an entry."""
 
@@ -61,7 +61,7 @@ def write(name: str | os.PathLike[str], saved: Saved, *, is_durable: bool = True
 
 
 def read(name: str | os.PathLike[str], *, is_mapped: bool = False) -> Saved:
-    """Only a file that nobody will overwrite may be mapped: that would crash a running call."""
+    """Read a saved model. Map it only if nobody will overwrite it, which would crash a call."""
     with _file(name) as path:
         ensure(path.is_file() or not path.exists(), "it is no regular file")
         saved = _parsed(File(path).data if is_mapped else _copied(path))

@@ -32,7 +32,8 @@ class Session:
         self._engine, self._layout, self._seed = engine, layout, seed
         self._lock = forks.lock()
         self._tensors: Tensors | None = None
-        """It is `None` until a call has succeeded, since the first call decides some sizes."""
+        """The state is `None` until a call has succeeded, since the first call decides some sizes.
+        """
         self.draws = 0
 
     def reset(self) -> None:
@@ -40,7 +41,7 @@ class Session:
             self._tensors, self.draws = None, 0
 
     def next_seed(self) -> int:
-        """Without `seed=`, nothing is kept that a forked child would repeat."""
+        """Draw a key. Without `seed=`, nothing is kept that a forked child would repeat."""
         if self._seed is None:
             return int.from_bytes(os.urandom(8))
         with self._lock:
@@ -119,7 +120,7 @@ class Session:
                 "not simply grow: change it with get_state and set_state"
             )
         if not (layout.capacities or layout.growing_sizes):
-            raise FrontendError("truncate needs a cache that grows, and the state has none")
+            raise FrontendError("truncate needs a KV cache that grows, and the state has none")
         with self._lock:
             tensors = self._present()
             sizes = self._sizes(tensors)

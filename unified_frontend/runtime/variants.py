@@ -47,10 +47,13 @@ class Variants:
         self._inputs, self._start, self._rebuilder = inputs, start, rebuilder
         first = Variation(allows_any_rank=True)
         self._builds = [_Build(call, first) for call in calls]
-        """In the order in which they are tried. Those that split names are slower, and go last."""
+        """The builds in the order in which they are tried.
+
+        Those that split names are slower, and go last.
+        """
         self._keys: dict[Hashable, _Build] = {}
         self._served: dict[Hashable, Function] = {}
-        """By input shapes, the build that last took them, unless that was the first."""
+        """The build that last took each set of input shapes, unless that was the first."""
         self._lock = forks.lock()
 
     def call(self, inputs: Sequence[Any], state: None, seed: int) -> tuple[Any, ...]:

@@ -156,7 +156,7 @@ class VmEngine:
 
 
 class _State:
-    """See `Tensors`."""
+    """The `Tensors` of TVM's virtual machine, which may be on a device."""
 
     def __init__(self, tensors: Sequence[Any], as_tensor: Callable[[Array], Any]) -> None:
         self.tensors, self._as_tensor = tensors, as_tensor

@@ -176,7 +176,7 @@ def _are_mostly_near(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
 def _plain_noise(
     trial: Trial, native: NativeProcess, ours: Sequence[Any], theirs: Sequence[Any]
 ) -> Iterator[list[float]]:
-    """Of each output, by two ways that need no build."""
+    """Estimate the noise of each output, in two ways that need no build."""
     noise = Noise()
     with contextlib.suppress(FrontendError):
         for _ in range(DRAWS):

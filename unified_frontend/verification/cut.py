@@ -21,7 +21,7 @@ class Piece:
     nodes: Sequence[Node]
     operands: Sequence[Value]
     numbers: Sequence[Value]
-    """Its constants of one element. As parameters, they let layers share one function."""
+    """The piece's constants of one element. As parameters, they let layers share one function."""
     results: Mapping[str, Value]
 
     @property

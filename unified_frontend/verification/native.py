@@ -26,12 +26,12 @@ class Job:
     source: Source
     entry: str | None
     inputs: dict[str, Any]
-    """By name, in the model's order."""
+    """The inputs by name, in the model's order."""
     outputs: Sequence[str] | None
     threads: int | None = None
     """A count turns the runtime's optimizations on. `None` picks its reference kernels."""
     fallback: int = 0
-    """From 1 on, it picks one of the runtime's `fallbacks` in the place of those."""
+    """A number from 1 on picks one of the runtime's `fallbacks`."""
     is_exact: bool = False
     """Whether to avoid the kernels that the runtime's `flaw` is about."""
 

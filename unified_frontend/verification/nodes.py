@@ -21,7 +21,7 @@ from .cut import CutModel, Step
 from .native import UNAVAILABLE
 from .noise import DRAWS, MARGIN, Noise, is_quantization, is_real, rounds
 from .process import NativeProcess
-from .report import Comparison, Culprit, compare, distance, gain
+from .report import Comparison, DifferingNode, compare, distance, gain
 from .trial import Trial
 
 _MOST_GAIN = 0.01
@@ -50,7 +50,7 @@ class Nodes:
         initial = (state.initial for state in program.states if state.initial is not None)
         self._arguments = [*chain(*parts), *initial]
 
-    def first_difference(self) -> Culprit | None:
+    def first_difference(self) -> DifferingNode | None:
         def theirs_if_any(name: str, ours: Array) -> Array:
             return ours if (theirs := self._theirs(name)) is UNAVAILABLE else np.asarray(theirs)
 
@@ -73,9 +73,9 @@ class Nodes:
         self._native.submit(replace(self._trial.job([*places]), is_exact=True))
         return places
 
-    def _culprit(self, result: Comparison) -> Culprit:
+    def _culprit(self, result: Comparison) -> DifferingNode:
         origin = self._origin(result.name)
-        return Culprit(origin.operator, origin.name, result)
+        return DifferingNode(origin.operator, origin.name, result)
 
     def _origin(self, name: str) -> Origin:
         node = self._values[name].node
@@ -129,7 +129,7 @@ class Nodes:
         return any(map(rounds, self._operators(name))) or (is_fallback and dtype.itemsize <= 2)
 
     def _operators(self, name: str) -> list[Op]:
-        """Those of the graph that the node became."""
+        """List the graph's operators that a source node became."""
         result, *others = self._cone(name)
         nodes = {x.node for x in (result, *(x for x in others if x not in self._names)) if x.node}
         inner = (each for node in nodes for region in node.op.regions for each in region.walk())
@@ -146,7 +146,10 @@ class Nodes:
         return found
 
     def _wrong_constants(self, name: str) -> Iterator[Comparison]:
-        """Of those that a node reads. They are compared only now, since they may be large."""
+        """Compare the constants that a node reads.
+
+        That waits until now, since they may be large.
+        """
         names = [self._names[x] for x in self._cone(name)[1:] if x.is_constant and x in self._names]
         if not names:
             return
@@ -172,9 +175,10 @@ def _is_more_exact(step: Step, theirs: Array) -> bool:
 
 
 def _tensors(program: Program, outputs: Sequence[str]) -> dict[str, Value]:
-    """By name. Unless they are outputs, mere reshapes are left out, and so are unread results.
+    """Return the tensors to compare, by name.
 
-    LiteRT does not fill such a result of a loop.
+    Unless they are outputs, mere reshapes are left out, and so are unread results. LiteRT does not
+    fill such a result of a loop.
     """
     graph = program.main
     results = grouped(graph.outputs, graph.body.results)

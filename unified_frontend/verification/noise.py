@@ -67,7 +67,7 @@ class Noise:
         return np.asarray(x + (self._random.random(x.shape, np.float32) - 0.5) * step, x.dtype)
 
     def steps(self, x: Array) -> Array:
-        """For a few integers, which are far from the ends of their range."""
+        """Move a few integers by a step, choosing some far from the ends of their range."""
         (low, high), moved = types.limits(x.dtype), x.copy()
         margin = (high - low) // 8
         inside = np.flatnonzero((low + margin < x) & (x < high - margin))

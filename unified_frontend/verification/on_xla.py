@@ -21,7 +21,7 @@ from . import xla_quantized
 from .native import UNAVAILABLE, Job, Run
 
 _SHORTCUTS = ("xla_cpu_enable_fast_min_max", "xla_allow_excess_precision")
-"""They drop NaNs, and roundings to 16 bits."""
+"""These flags of XLA drop NaNs, and roundings to 16 bits."""
 
 
 def prepare(job: Job) -> Run:

@@ -26,7 +26,10 @@ _OPERANDS = {
 
 
 def make_weights_unsigned(graph: GraphProto) -> None:
-    """It has no kernel for int8 activations by uint8, so those stay as they are."""
+    """Rewrite int8 weights as uint8.
+
+    ONNX Runtime has no kernel for int8 activations by uint8, so those stay as they are.
+    """
     signed = {x.name for x in graph.initializer if x.data_type == TensorProto.INT8}
     signed |= {x.name for x in graph.input if x.type.tensor_type.elem_type == TensorProto.INT8}
     names = (f"unsigned weights {number}" for number in itertools.count())

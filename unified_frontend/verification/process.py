@@ -18,7 +18,7 @@ from .native import Job, NativeError, Runtime
 
 
 class NativeProcess(contextlib.ExitStack):
-    """It works on a job while this process builds. Leaving its `with` ends it."""
+    """A process that works on a job while this one builds. Leaving its `with` ends it."""
 
     def __init__(self, runtime: Runtime, source: Source, fallback: int = 0) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class NativeProcess(contextlib.ExitStack):
             pickle.dump(message, pipe)
 
     def wait(self) -> int:
-        """For the last job. It gives the number of results, which stay in that process."""
+        """Wait for the last job, and count its results, which stay in that process."""
         try:
             return int(self._received())
         except FrontendError:
@@ -89,7 +89,7 @@ class NativeProcess(contextlib.ExitStack):
 
 
 def _picklable(source: Source) -> tuple[bytes | None, Any]:
-    """Its data, or `None` for a large file that is opened again; and its parsed form."""
+    """Return a source's data and its parsed form. A large file has `None`, and is opened again."""
     if source.parsed is None:
         return None if source.file and source.file.is_mapped else bytes(source.data), None
     if source.format() == "onnx":

@@ -19,7 +19,7 @@ MASKING = 1e4  # from here on, a number may stand for infinity
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of one tensor. `error` is the largest absolute difference."""
+    """The comparison of one tensor. `error` is the largest absolute difference."""
 
     name: str
     error: float
@@ -39,7 +39,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Culprit:
+class DifferingNode:
     """A source node, and the first of its results that differs."""
 
     operator: str
@@ -49,11 +49,11 @@ class Culprit:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """It is true if every output agrees, and no node was found that differs."""
+    """The result of `verify`, which is true if every output agrees and no node differs."""
 
     runtime: str
     outputs: tuple[Comparison, ...]
-    first_difference: Culprit | None = None
+    first_difference: DifferingNode | None = None
     note: str | None = None
     """What else is known of a difference, such as why no node is named."""
 
@@ -138,7 +138,10 @@ def distance(a: Any, b: Any) -> float:
 
 
 def gain(ours: Array, theirs: Array) -> float:
-    """By what fraction ours is larger, beyond doubt. Rounding errors do not follow the signal."""
+    """Return the fraction by which ours is larger, beyond doubt.
+
+    Rounding errors do not follow the signal.
+    """
     a, b = _wide(ours), _wide(theirs)
     is_usable = np.isfinite(a) & np.isfinite(b) & (np.abs(b) < MASKING)
     a, b = (x[is_usable].astype(np.promote_types(x.dtype, np.float64)) for x in (a, b))

@@ -16,7 +16,10 @@ from .sizes import Sizes, usual
 def arranged(
     specs: Sequence[Spec], inputs: Any, seed: int = 0, sizes: Sizes | None = None
 ) -> dict[str, Any]:
-    """By name and in order, from one array, an iterable or a mapping. `None` draws with `sizes`."""
+    """Arrange one array, an iterable or a mapping by name and in order.
+
+    `None` draws inputs with `sizes`.
+    """
     from ..runtime.containers import checked_parts
     from ..runtime.inputs import as_array, checked, in_order, is_collection
 

@@ -20,7 +20,7 @@ from ..ir.evaluator import compute
 from ..ir.signature import grouped
 
 Sizes: TypeAlias = dict[str, int]
-"""By the names that the inputs' shapes have for them."""
+"""Dynamic sizes, by the names that the inputs' shapes have for them."""
 
 _BATCH, _LENGTH = 1, 32
 _MOST_ELEMENTS = 2**24  # of one input

@@ -86,7 +86,7 @@ class Trial:
         return readers.read(self.source, replace(self._options, outputs=outputs))
 
     def read_for_inputs(self, outputs: Sequence[str]) -> Program:
-        """With every size fixed that the inputs decide."""
+        """Read the model with every size fixed that the inputs decide."""
         plain = (spec.name for spec in self.program.inputs if spec.part_count == 1)
         shapes = {**self._options.shapes, **{name: self.inputs[name].shape for name in plain}}
         return readers.read(self.source, replace(self._options, outputs=outputs, shapes=shapes))

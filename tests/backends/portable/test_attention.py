@@ -26,7 +26,7 @@ def spelled_out(filler):
 
 def spanned(q, k, v):
     span = ops.Span(ops.constant(0), ops.iota(5, rank=2))
-    return ops.attention(q, k, v, 0.5, span=span, group=2, zeroed=ops.Zeroed.BLIND)
+    return ops.attention(q, k, v, 0.5, span=span, group=2, zeroed=ops.Zeroed.NO_FINITE_SCORE)
 
 
 CASES = {

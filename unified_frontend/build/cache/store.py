@@ -28,7 +28,7 @@ _DEFAULT_MEGABYTES = 4000
 class Store:
     folder: Path
     limit: int
-    """In bytes."""
+    """The most bytes that the folder may hold."""
 
     @staticmethod
     def of_user() -> Store:

@@ -29,17 +29,17 @@ class Bias(Enum):
     NONE = auto()
     ADDS = auto()
     REPLACES = auto()
-    """Where it is negative, it takes the place of the score."""
+    """The bias takes the place of the score wherever it is negative."""
 
 
 class Zeroed(Enum):
     """The queries whose result is zeros, and not NaN."""
 
     NONE = auto()
-    BLIND = auto()
-    """Those whose every score is -inf."""
+    NO_FINITE_SCORE = auto()
+    """The rows whose every score is -inf become zeros."""
     MASKED = auto()
-    """Those from which the bias and the span hide every key, even if a score is NaN."""
+    """The rows from which the bias and the span hide every key become zeros, even beside a NaN."""
     ANY_NAN = auto()
 
 
@@ -88,7 +88,7 @@ class Attention(Composite):
         return TensorType(query.dtype, (*query.shape[:-1], value.shape[-1]))
 
     def masks(self, operands: Sequence[Value]) -> tuple[Value | None, Span | None]:
-        """From the operands that follow the values."""
+        """Pick the bias and the span out of the operands that follow the values."""
         bias = None if self.bias is Bias.NONE else operands[0]
         return bias, Span(*operands[-2:]) if self.has_span else None
 
@@ -112,7 +112,7 @@ def attention_weights(
     if zeroed is Zeroed.MASKED:
         mask = constant(0, scores.dtype) if bias is None else bias
         scores = span.hide(mask, scores.shape[-1]) if span else mask if mask.rank else mask[None]
-    if zeroed in (Zeroed.BLIND, Zeroed.MASKED):
+    if zeroed in (Zeroed.NO_FINITE_SCORE, Zeroed.MASKED):
         return where(reduce(Fn.EQ(scores, -math.inf), Fn.AND, [-1], keep=True), 0, weights)
     return where(Fn.IS_NAN(weights), 0, weights) if zeroed is Zeroed.ANY_NAN else weights
 
@@ -138,9 +138,10 @@ def attention(
     zeroed: Zeroed = Zeroed.NONE,
     span_adds: bool = False,
 ) -> Value:
-    """On `[..., heads, positions, features]`, where each `group` of heads shares keys and values.
+    """Compute attention on `[..., heads, positions, features]`.
 
-    The leading axes broadcast, and so do the masks. Short floats are computed in float32.
+    Each `group` of heads shares keys and values. The leading axes broadcast, and so do the masks.
+    Short floats are computed in float32.
     """
     dtype, wide = query.dtype, types.accumulator(query.dtype)
     masks = [*([] if bias is None else [cast(bias, wide)]), *(span or ())]
@@ -214,7 +215,7 @@ class CacheUpdate(Composite):
         return pad(kept, [0] * past.rank, growth)
 
     def write(self, cache: Value, new: Value, starts: Value) -> Value:
-        """Only the new entries, into a cache that is long enough. `starts` may be a scalar."""
+        """Write the new entries into a cache that is long enough. `starts` may be a scalar."""
         if not starts.rank:
             places = iota(new.shape[self.axis]) + starts
             return scatter(cache, {self.axis: places}, new, is_unique=True)

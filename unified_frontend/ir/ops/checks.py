@@ -55,7 +55,7 @@ def are_equal(a: Dim, b: Dim) -> bool:
 
 
 def assume_zero(dim: Dim, message: str) -> None:
-    """As `require_zero`, for what this graph needs but the model does not.
+    """Check a condition that this graph needs but the model does not.
 
     Where it fails, a `Model` from `compile` reads the model again for the sizes of that call.
     """

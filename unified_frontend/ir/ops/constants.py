@@ -121,7 +121,8 @@ class RandomKey(Op):
     """
 
     repeats: bool = False
-    """Without a counter, each process gets the same sequence, as a model with a seed asks."""
+    """Whether each process gets the same sequence when there is no counter, as a seeded model asks.
+    """
 
     is_foldable = False
     is_sequential = True

@@ -115,7 +115,10 @@ _ARITHMETIC = (Fn.NEG, Fn.ABS, Fn.SIGN, Fn.SUB, Fn.DIV, Fn.REM, Fn.POW, *REDUCER
 
 @cache
 def for_dtype(fn: Fn, dtype: DType) -> Fn:
-    """On booleans, sums and maxima are `OR`, and products and minima are `AND`."""
+    """Return the function that `fn` means for a dtype.
+
+    On booleans, sums and maxima are `OR`, and products and minima are `AND`.
+    """
     fn = _ON_BOOLEANS.get(fn, fn) if dtype == BOOL else fn
     ensure(_accepts(fn, dtype), f"{fn.name.lower()} is not defined for {dtype.name}")
     return fn

@@ -44,7 +44,7 @@ def indexed_shape(shape: Shape, axes: Sequence[int], indices: Sequence[TensorTyp
 
 
 def _positions(shape: Shape, axes: Sequence[int], indices: Sequence[Array]) -> list[Array]:
-    """For each element of the indexed shape, its position on each axis of the tensor."""
+    """Find the position on each axis of the tensor, for each element of the indexed shape."""
     joint = indexed_shape(shape, axes, [TensorType(INT64, index.shape) for index in indices])
     grids = list(np.indices(dims.as_ints(joint), sparse=True))
     trailing = len(shape) - axes[0] - len(axes)

@@ -83,7 +83,7 @@ class Gelu(Activation):
     approximate: bool = False
 
     def formula(self, x: Value) -> Value:
-        """Without the usual `1 + tanh` and `1 + erf`, which cancel for negative `x`."""
+        """Compute GELU without `1 + tanh` and `1 + erf`, which cancel for negative `x`."""
         if self.approximate:
             return x * Fn.SIGMOID(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
         return 0.5 * x * Fn.ERFC(x * -math.sqrt(0.5))
@@ -203,7 +203,7 @@ def local_response_norm(
 def batch_norm(
     x: Value, scale: Value, offset: Value, mean: Value, variance: Value, epsilon: Operand, axis: int
 ) -> Value:
-    """With stored statistics, written as the one product and sum that a convolution can absorb."""
+    """Normalize with stored statistics, as one multiply and add that a convolution can absorb."""
     wide = _widened(x)
     scale, offset, mean, variance = (cast(v, wide.dtype) for v in (scale, offset, mean, variance))
     factor = scale / Fn.SQRT(variance + as_value(epsilon, wide.dtype))

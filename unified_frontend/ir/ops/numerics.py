@@ -160,7 +160,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 
 
 def ufunc(name: str) -> Any:
-    """For the functions that reductions use."""
+    """Return NumPy's ufunc for a function that reductions use."""
     return _FUNCTIONS[name]
 
 

@@ -27,7 +27,7 @@ def broadcast(*values: Value) -> list[Value]:
 
 
 def broadcastable(x: Value, shape: Shape) -> Value:
-    """As a scalar, or with each size that of `shape` or 1."""
+    """Reshape `x` to a scalar, or so that each size is that of `shape` or 1."""
     if x.rank == 0 or x.shape == shape:
         return x
     ensure(x.rank <= len(shape), f"cannot broadcast {x.type} to {list(shape)}")

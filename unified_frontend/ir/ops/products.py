@@ -133,7 +133,7 @@ def matmul(a: Value, b: Value, *, may_round: bool = False) -> Value:
 
 @dataclass(frozen=True)
 class ConvLayout:
-    """Where each role's axis is: batch, feature, spatial...; for the kernel out, in, spatial..."""
+    """The axis of each role: batch, feature and spatial, or for the kernel out, in and spatial."""
 
     input: tuple[int, ...]
     kernel: tuple[int, ...]
@@ -141,7 +141,7 @@ class ConvLayout:
 
     @staticmethod
     def of(data: str, kernel: str) -> ConvLayout:
-        """From letters, such as `("NHWC", "OHWI")`."""
+        """Make a layout from letters, such as `("NHWC", "OHWI")`."""
         spatial = [letter for letter in data if letter not in "NC"]
         axes = tuple(map(data.index, ["N", "C", *spatial]))
         return ConvLayout(axes, tuple(map(kernel.index, ["O", "I", *spatial])), axes)
@@ -178,7 +178,7 @@ class Conv(Op):
     layout: ConvLayout
     groups: int = 1
     widens: bool = False
-    """As in `Dot`."""
+    """Whether the sums are wider than the operands, as in `Dot`."""
 
     is_reduction = True
     reuses_operands = True
@@ -228,7 +228,7 @@ class Channels(NamedTuple):
 
 
 def output_channels(product: Value) -> Channels | None:
-    """For a convolution, or for a `Dot` whose right operand has a free axis: the last such."""
+    """Find a convolution's output channels, or the last free axis of a `Dot`'s right operand."""
     if conv := product.made_by(Conv):
         return Channels(conv.layout.kernel[0], conv.layout.output[1])
     dot = product.made_by(Dot)

@@ -107,7 +107,7 @@ class ArgReduce(Op):
 
 
 def arg_reduce(x: Value, fn: Fn, axis: int, *, keep: bool = False, last: bool = False) -> Value:
-    """With `last`, ties go to the last position."""
+    """Find the position of the extreme element. With `last`, ties go to the last position."""
     axis = normalize_axis(axis, x.rank)
     require_at_least(x.shape[axis], 1, "an empty axis has no greatest or least element")
     op = ArgReduce(fn, axis)

@@ -15,7 +15,7 @@ from .table import Ints, Site, operator
 
 
 def _log2(x: Value) -> Value:
-    """In float64, so that the powers of two of a shorter float come out whole."""
+    """Compute `log2` in float64, so that the powers of two of a shorter float come out whole."""
     return Fn.LOG(ops.cast(x, np.result_type(types.accumulator(x.dtype), np.float64))) / math.log(2)
 
 

@@ -32,7 +32,7 @@ class DotAlgorithm:
     right: DType | None
     accumulation: DType | None
     passes: int
-    """With several, each takes other bits of the operands."""
+    """The number of passes. Each takes other bits of the operands."""
 
 
 @operator("stablehlo.dot_general")

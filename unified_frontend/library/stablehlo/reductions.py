@@ -37,7 +37,7 @@ def _promoted(operands: Sequence[Value], body: Body) -> tuple[list[Value], list[
 
 
 def _with_initials(operands: Sequence[Value], body: Body) -> tuple[list[Value], list[Value]]:
-    """As literals, initial values can be seen to be the identity of a reduction."""
+    """Split off the initial values, as literals in which a reduction's identity can be seen."""
     ensure(operands and len(operands) % 2 == 0, "each operand needs one initial value")
     xs, initials = _promoted(operands, body)
     return xs, [ops.as_literal(ops.reshape(x, ())) for x in initials]

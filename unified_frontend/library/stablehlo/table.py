@@ -49,7 +49,7 @@ class Body(ABC):
     @property
     @abstractmethod
     def dtypes(self) -> Sequence[DType]:
-        """Those of its arguments."""
+        """The dtypes of the body's arguments."""
 
 
 @dataclass(frozen=True)

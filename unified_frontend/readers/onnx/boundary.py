@@ -24,7 +24,7 @@ class BranchInput:
     declared: Declared
 
     def under_its_names(self, sizes: MutableMapping[str, Dim]) -> Value:
-        """Where it is read, its sizes are taken to be those of the same names."""
+        """Return the value, with its sizes taken to be those of the same names in `sizes`."""
         pairs = zip(self.declared, self.value.shape, strict=True)
         shape = [sizes.setdefault(n, own) if isinstance(n, str) else own for n, own in pairs]
         for own, shared in zip(self.value.shape, shape, strict=True):

@@ -1,4 +1,4 @@
-"""Choices whose branches give different ranks, as PyTorch writes `squeeze` of an open axis:
+"""Choices whose branches give different ranks, as PyTorch writes `squeeze` of a dynamic axis:
 
     y = If(x.shape[2] == 1, Squeeze(x), Identity(x))
     z = LSTM(y)
@@ -54,7 +54,7 @@ def branch(condition: Value, if_true: Branch, if_false: Branch) -> Sequence[Item
 
 @dataclass
 class Forks:
-    """Those of one model."""
+    """The forks of one model."""
 
     translation: Translation
     count: int = 0

@@ -19,7 +19,7 @@ def subgraphs(attributes: Iterable[AttributeProto]) -> list[Any]:
 
 
 def read_by(node: NodeProto) -> Iterator[str]:
-    """Its inputs, and the outer names that its subgraphs use."""
+    """Yield the names of a node's inputs, and the outer names that its subgraphs use."""
     yield from map(text, node.input)
     for graph in subgraphs(node.attribute):
         own = {*names_of(graph.input), *names_of(graph.initializer)}

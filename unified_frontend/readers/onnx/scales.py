@@ -61,7 +61,7 @@ def _of_output(
 def _scaling(
     node: NodeProto, position: int, items: Mapping[str, Any], has_same_axes: bool
 ) -> Scaling | None:
-    """From the operand at this position and the next, if they are constants."""
+    """Read a scale and a zero point from two neighbouring operands, if they are constants."""
     operands = (items.get(text(name)) for name in node.input[position : position + 2] if name)
     numbers = [contents(x) if isinstance(x, Value) else None for x in operands]
     scale, zero_point, *_ = [*numbers, np.zeros(0, np.int8), None]

@@ -27,7 +27,7 @@ from .value_kinds import Item, Unusable
 class Attribute(NamedTuple):
     proto: AttributeProto
     scope: Scope
-    """Where it was written, which is where a subgraph finds its names."""
+    """The scope in which it was written, where a subgraph finds its names."""
 
     def value(self) -> Any:
         proto, storage = self.proto, self.scope.storage
@@ -98,7 +98,7 @@ class Scope:
         return replace(self, items=ChainMap({}, self.items), sizes=ChainMap({}, self.sizes))
 
     def runs(self, body: GraphProto | FunctionProto) -> Iterator[list[GraphProto | FunctionProto]]:
-        """For each node, its subgraphs and its function, as often as each is translated."""
+        """Yield each node's subgraphs and function, as often as each is translated."""
         for node in body.node:
             yield subgraphs(node.attribute) * (1 + _stacks_rows(node)) + self._callees(node)
 
@@ -107,9 +107,9 @@ class Scope:
         return [function, *subgraphs(function.attribute_proto)] if function else []
 
     def add_initializers(self, graph: GraphProto, stored: Mapping[int, memoryview] = {}) -> None:
-        """Those of the main graph are the model's weights, and the others are literals.
+        """Add a graph's initializers: as weights for the main graph, and else as literals.
 
-        Of several with one name, the last counts, as in ONNX Runtime.
+        If several have one name, the last counts, as in ONNX Runtime.
         """
         for position, tensor in enumerate(graph.initializer):
             name = text(tensor.name)
@@ -285,7 +285,7 @@ def local_functions_of(
 
 
 def _listed(names: Iterable[str]) -> list[str]:
-    """Without the omitted ones at the end."""
+    """List the names, without the omitted ones at the end."""
     listed = [*map(text, names)]
     while listed and not listed[-1]:
         listed.pop()
@@ -293,6 +293,6 @@ def _listed(names: Iterable[str]) -> list[str]:
 
 
 def _stacks_rows(node: NodeProto) -> bool:
-    """Such a loop's body is traced once more, to see the rows."""
+    """Whether a loop stacks rows, so that its body is traced once more to see them."""
     carried = len(node.input[2:])
     return node.op_type == "Scan" or (node.op_type == "Loop" and len(node.output) > carried)

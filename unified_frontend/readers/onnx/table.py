@@ -29,7 +29,7 @@ operator = Rules()
 @dataclass(frozen=True)
 class Site:
     output_count: int
-    """Without the omitted outputs at the end."""
+    """The number of outputs, without the omitted ones at the end."""
 
 
 def refuse_any(**features: object) -> None:

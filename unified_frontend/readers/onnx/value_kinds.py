@@ -44,7 +44,7 @@ class Structure:
 
     @staticmethod
     def of(item: Item) -> Structure:
-        """It holds no symbols, which may mean nothing outside a branch or a step of a loop."""
+        """Describe an item without symbols, which may mean nothing outside a branch or a loop."""
         if isinstance(item, Maybe):
             return replace(Structure.of(item.content), is_optional=True)
         if isinstance(item, Value):

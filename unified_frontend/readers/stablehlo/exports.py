@@ -31,7 +31,7 @@ class Export:
     constants: Sequence[Any] = ()
     """The arrays that the function closes over, where the module takes them before the rest."""
     trees: Trees | None = None
-    """Their leaves have no names yet."""
+    """The pytrees, whose leaves have no names yet."""
 
 
 def open_module(source: Source) -> tuple[ir.Module, Export | None]:

@@ -22,7 +22,7 @@ from .module import Function, Operation
 _DIMENSION = "jax.global_constant"
 
 Argument: TypeAlias = tuple[str, Declared]
-"""Its name, if the file has one, and its type."""
+"""An argument's name, if the file has one, and its type."""
 
 
 def platform_index(entry: Function, export: Export | None) -> int | None:

@@ -55,7 +55,7 @@ class Body(stablehlo.Body):
 
     @property
     def invariants(self) -> list[bool]:
-        """For each tensor that it takes, whether it returns that one in the same place."""
+        """Tell which of its tensors the body returns unchanged, in the same place."""
         columns = zip(self.block.arguments, self.block.returned, self.block.widths, strict=True)
         return [taken == given for taken, given, width in columns for _ in range(width)]
 
@@ -69,7 +69,7 @@ class Site(stablehlo.Site):
     """What a rule may need of its operation besides operands and attributes."""
 
     regions: Sequence[Body]
-    """Its own, then the functions that it names."""
+    """The operator's own regions, and then the functions that it names."""
     interpreter: Interpreter
     operation: Operation
     path: str

@@ -32,7 +32,7 @@ _ADVICE = {
 
 
 def parse(data: bytes) -> ir.Module:
-    """From text, bytecode or a portable artifact that is known to be sound."""
+    """Parse text, bytecode or a portable artifact that is known to be sound."""
     context = bytecode.new_context()
     with _diagnosed(context, ModelError, _INVALID):
         return bytecode.parse(data, context)

@@ -60,7 +60,7 @@ class Operation:
     attributes: dict[str, Any] = field(default_factory=dict)
     refusal: str = ""
     quantizations: Sequence[Sequence[Quantization | None]] = ((), ())
-    """Those of the operands' tensors, and of the results'."""
+    """The quantization of each of the operands' tensors, and of the results'."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -89,7 +89,7 @@ def _promoted(
 def _scale_of_sums(
     name: str, operands: Sequence[Operand], attributes: Mapping[str, Any], rank: int
 ) -> Value | None:
-    """For a product of two quantized tensors, what its integer sums are multiplied by."""
+    """Return the scale of the integer sums in a matmul or convolution of quantized tensors."""
     if name not in ("convolution", "dot_general", "dynamic_conv") or attributes.get("algorithm"):
         return None
     (_, left), (kernel, right) = operands[:2]
@@ -113,7 +113,7 @@ def _scale_of_sums(
 def _result_axes(
     name: str, kernel_rank: int, rank: int, attributes: Mapping[str, Any]
 ) -> dict[int, int]:
-    """Where the axes of a product's second operand are in its result."""
+    """Map the axes of a matmul's or convolution's second operand to those of its result."""
     if name != "dot_general":
         return {
             attributes["kernel_output_feature_dimension"]: attributes["output_feature_dimension"]

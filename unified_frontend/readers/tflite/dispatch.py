@@ -33,7 +33,7 @@ class _Call(NamedTuple):
 
 
 def dispatch(site: Site) -> None:
-    """Only the tensors of the entry subgraph have names that `outputs=` can cut at."""
+    """Translate one operator. `outputs=` can cut only at tensors of the entry subgraph."""
     operator, translation = site.operator, site.reader.translation
     origin = Origin(operator.name, operator.label)
     is_named = site.frame.subgraph is site.reader.entry

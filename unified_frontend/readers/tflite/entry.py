@@ -104,7 +104,10 @@ def _bytes_of(parsed: Any) -> memoryview:
 
 
 def _entry(model: Model, key: str | None) -> Signature:
-    """By default the first subgraph. A subgraph that has no signature goes by its own name."""
+    """Find a signature, by default the first subgraph's.
+
+    A subgraph that has no signature goes by its own name.
+    """
     unsigned = [Signature(name, i, [], []) for i, name in enumerate(model.subgraph_names)]
     ensure(unsigned, "it has no subgraph")
     for signature in model.signatures + unsigned:
@@ -120,7 +123,7 @@ def _keys(model: Model) -> list[str]:
 def _named(
     subgraph: Subgraph, tensors: Sequence[Tensor], aliases: Sequence[tuple[str, int]]
 ) -> list[tuple[str, Tensor]]:
-    """In the subgraph's order, under the signature's names. One tensor may have several."""
+    """List tensors in the subgraph's order, under the signature's names. One may have several."""
     names: dict[Tensor, list[str]] = {}
     for name, index in reversed(aliases):
         names.setdefault(item(subgraph.tensors, index, "tensor"), []).append(name)

@@ -25,7 +25,10 @@ class Operator:
     outputs: list[Tensor]
     intermediates: list[Tensor]
     options: dict[str, Any]
-    """Those that the file sets, enumerations by name. One that we do not know has a made-up key."""
+    """The options that the file sets, with enumerations by name.
+
+    An unknown option has a made-up key.
+    """
     defaults: dict[str, Any]
     custom_options: memoryview
     label: str
@@ -169,7 +172,7 @@ def _builtin_options(operator: Table, name: str) -> tuple[dict[str, Any], dict[s
 
 
 def _option(key: str, field: Field, stored: Any) -> Any:
-    """As a rule takes it, or None for a member of an enumeration that we do not know."""
+    """Convert an option to what a rule takes. An unknown member of an enumeration is `None`."""
     if field.is_vector:
         return () if stored is None else tuple(stored.tolist())
     if field.dtype is None:

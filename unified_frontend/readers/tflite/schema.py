@@ -101,7 +101,7 @@ def options_of(operator: str) -> tuple[str, str] | None:
 
 @cache
 def fields(table: str) -> dict[str, Field]:
-    """By the names of the schema, such as `stride_w`."""
+    """Return a table's fields by their names in the schema, such as `stride_w`."""
     found = dict(_NEWER_FIELDS.get(table, {}))
     prefix = f"{table}Add"
     for name in (name.removeprefix(prefix) for name in vars(tflite) if name.startswith(prefix)):

@@ -20,7 +20,7 @@ from ...ir.window import WindowAxis
 
 @dataclass(frozen=True)
 class Place:
-    """Where the samples are: `axis`, seen as the three axes `[outer, batch, rest]`."""
+    """The place of a tensor's samples: `axis`, seen as the axes `[outer, batch, rest]`."""
 
     axis: int
     outer: Dim = 1

@@ -38,7 +38,7 @@ def densify(stored: Array, shape: tuple[int, ...], sparsity: Table) -> Array:
 
 
 def _descend(places: Array, level: Table, size: int, stride: int) -> Array:
-    """From where each stored slice starts, to where the slices of its next axis do."""
+    """Turn the start of each stored slice into the starts of the slices of its next axis."""
     if schema.member(level, "format", "DimensionType") == "DENSE":
         return np.ravel(places[:, None] + np.arange(size) * stride)
     counts, indices = np.diff(_vector(level, "array_segments")), _vector(level, "array_indices")

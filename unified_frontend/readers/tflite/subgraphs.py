@@ -40,7 +40,7 @@ class Reader:
         self.is_initializing = False
         self.surveyed: set[Subgraph] = set()
         self.weights: dict[Tensor, Value] = {}
-        """They are made outside every region, so that each exists once."""
+        """The weights, which are made outside every region so that each exists once."""
         self._is_stateful: dict[Subgraph, bool] = {}
         self._visit(entry)
         has_siblings = len(translation.options.entries) > 1

@@ -21,7 +21,7 @@ ON_LISTS: set[str] = set()
 STATES: dict[str, Callable[[int], Sequence[int]]] = {}
 
 MIXED_PRECISION = {"STABLEHLO_CONVOLUTION", "STABLEHLO_DOT_GENERAL"}
-"""Their float operands keep their types. Those of other operators get the type of the result."""
+"""The operators whose float operands keep their dtypes. Those of others get the result's dtype."""
 
 HINTS = {
     # How LiteRT rounds the activations of a layer with quantized weights. Here a back end decides.

@@ -16,13 +16,13 @@ from .tensors import Tensor
 
 @dataclass(eq=False)
 class Variable:
-    """It becomes a state of the program on first use, when its shape is known."""
+    """A variable, which becomes a state of the program on first use, when its shape is known."""
 
     translation: Translation
     name: str
     key: Hashable
     tensor: Tensor | None = None
-    """For a variable tensor. A resource has none."""
+    """The tensor of a variable tensor. A resource has none."""
     initial: Value | None = None
     state: Value | None = None
     writes: int = 0

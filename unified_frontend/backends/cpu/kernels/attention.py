@@ -244,7 +244,7 @@ class _Head:
         is_zeroed = kernel.variable(
             {
                 ops.Zeroed.NONE: tirx.EQ(int64(self.keys), int64(0)),
-                ops.Zeroed.BLIND: tirx.EQ(peak, hidden),
+                ops.Zeroed.NO_FINITE_SCORE: tirx.EQ(peak, hidden),
                 ops.Zeroed.MASKED: is_empty,
                 ops.Zeroed.ANY_NAN: tirx.Or(tirx.isnan(factor), is_empty),
             }[op.zeroed]

@@ -125,7 +125,7 @@ def hardmax(x: Value, *, axis: int = -1) -> Value:
 
 
 def flattening(rule: Callable[[Value], Value]) -> Callable[..., Value]:
-    """Before opset 13, all the axes from `axis` on count as one."""
+    """Adapt a rule to opsets before 13, in which all the axes from `axis` on count as one."""
 
     def on_trailing_axes(x: Value, *, axis: int = 1) -> Value:
         axis = ops.normalize_axis(axis, x.rank)

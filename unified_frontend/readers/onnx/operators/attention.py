@@ -17,7 +17,7 @@ from ..tensors import element_type
 
 
 def split_heads(x: Value, count: int) -> Value:
-    """From `[batch, position, all features]`. What is split already stays as it is."""
+    """Split `[batch, position, all features]` into heads, unless it is split already."""
     if with_rank(x, 3, 4).rank == 4:
         return x
     ensure(count > 0, "it needs the number of heads")

@@ -169,7 +169,10 @@ def batched_scan(
     num_scan_inputs: int,
     directions: Ints = (),
 ) -> Sequence[Value]:
-    """With `lengths`, each sequence stops at its own, and its later output rows are zeros."""
+    """Scan each sequence of a batch.
+
+    With `lengths`, each stops at its own, and its later output rows are zeros.
+    """
     ensure(inputs and all(x.rank for x in inputs), "its inputs need a batch axis")
     count = len(inputs) - num_scan_inputs
     run = partial(

@@ -88,7 +88,7 @@ def deformable_conv(
 
 
 def _corners_by_row(corners: Value) -> Value:
-    """From (left, top, right, bottom) to (top, left, bottom, right)."""
+    """Reorder (left, top, right, bottom) to (top, left, bottom, right)."""
     corners = ops.conform(corners, (with_rank(corners, 2).shape[0], 4))
     return ops.take(widened(corners), ops.constant([1, 0, 3, 2]), 1)
 

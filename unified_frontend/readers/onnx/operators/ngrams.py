@@ -10,7 +10,7 @@ from ..table import Floats, Ints, Strings, choose, operator, refuse_any, with_ra
 
 
 def _occurrences(tokens: Value, grams: Array, max_skip: int) -> Value:
-    """For each row of tokens, how often each row of `grams` occurs, with even gaps."""
+    """Count how often each row of `grams` occurs in each row of tokens, with even gaps."""
     size, length = grams.shape[1], tokens.shape[-1]
     strides = ops.iota(1 if size == 1 else dims.minimum(max_skip, length) + 1, rank=3) + 1
     places = ops.iota(length, axis=1, rank=3) + strides * ops.iota(size)

@@ -17,7 +17,7 @@ from ..tensors import element_type
 def batch_normalization_by_output_count(
     x: Value, *parameters: Value, site: Site, **attributes: Any
 ) -> Sequence[Value]:
-    """Before opset 14, a node that has more than one output is in training mode."""
+    """Normalize as before opset 14, where a node with several outputs is in training mode."""
     attributes = {"training_mode": int(site.output_count > 1)} | attributes
     return delegate(batch_normalization, x, *parameters, **attributes)
 
@@ -61,7 +61,7 @@ def batch_normalization(
 
 
 def _standardized(x: Value, axes: Sequence[int], epsilon: float | None) -> Value:
-    """Without an epsilon, only the mean is removed."""
+    """Standardize over these axes. Without an epsilon, only the mean is removed."""
     y = widened(x) - ops.mean(widened(x), axes, keep=True)
     if epsilon is not None:
         y = y / (Fn.SQRT(ops.mean(y * y, axes, keep=True)) + epsilon)
@@ -88,7 +88,7 @@ def mean_variance_normalization(
 def _normalized(
     x: Value, axes: Sequence[int], epsilon: float, stash_type: int, *, centered: bool = True
 ) -> Value:
-    """It is computed in float32 at the least, so `stash_type` matters only when it is wider."""
+    """Normalize in float32 at the least, so that `stash_type` matters only when it is wider."""
     wide = ops.cast(x, types.FLOAT64) if element_type(stash_type) == types.FLOAT64 else x
     return ops.cast(ops.normalize(wide, axes, epsilon, centered=centered), x.dtype)
 

@@ -12,7 +12,10 @@ from ..tensors import element_type
 
 
 def _key(seed: float | None) -> Value:
-    """With a seed of its own, an operator gives the same numbers each time that it runs."""
+    """Return a random key.
+
+    An operator with a seed gives the same numbers each time that it runs.
+    """
     return ops.random_key() if seed is None else ops.constant(np.float64(seed).view(np.uint64))
 
 
@@ -87,7 +90,7 @@ def multinomial(
 
 @operator("Dropout")
 def dropout_with_float_mask(x: Value, *, ratio: float = 0.5) -> tuple[Value, Value]:
-    """Before opset 12, a model cannot ask for training, so nothing is dropped."""
+    """Drop nothing, since a model cannot ask for training before opset 12."""
     return x, ops.full(x.shape, 1, x.dtype)
 
 

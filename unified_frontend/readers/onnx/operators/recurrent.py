@@ -22,7 +22,7 @@ class Layer:
 
     hidden_size: int | None
     backward: Sequence[bool]
-    """For each direction."""
+    """Whether each direction runs backward."""
     functions: Sequence[Activation]
     clip: float | None
     is_batch_first: bool
@@ -47,7 +47,7 @@ class Layer:
         return widened(ops.full(shape, 0, like.dtype) if x is None else ops.conform(x, shape))
 
     def biases(self, bias: Value | None, recurrent: Value, gates: int) -> list[Value]:
-        """Those of the inputs, and those of the hidden state."""
+        """Split the biases into those of the inputs and those of the hidden state."""
         return ops.split(self.stacked(bias, recurrent, 2 * gates * self.width(recurrent)), 2, 1)
 
     def run(

@@ -11,7 +11,7 @@ from ..table import Ints, operator, widened
 from . import open_axes
 
 Reduction = Callable[[Value, Sequence[int]], Value]
-"""It leaves the reduced axes with size 1."""
+"""A reduction that leaves the reduced axes with size 1."""
 
 
 def _plain(fn: Fn) -> Reduction:

@@ -29,7 +29,7 @@ def _cropped(axis: resize.Axis, start: Value, end: Value) -> Value:
 
 
 def _rounded(at: Value, *, ties_up: bool) -> Value:
-    """As in ONNX Runtime, what float32 has moved off a tie by up to 1e-6 is still a tie."""
+    """Round as ONNX Runtime does, for which a position within 1e-6 of a tie is a tie."""
     below = Fn.FLOOR(at)
     excess = at - below - 0.5
     return ops.where(excess >= -1e-6 if ties_up else excess > 1e-6, below + 1, below)

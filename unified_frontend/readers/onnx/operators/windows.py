@@ -122,7 +122,7 @@ def pool_windows(x: Value, ceil_mode: int, attributes: dict[str, Any]) -> tuple[
 def average_pool_of_whole_windows(
     x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **attributes: Any
 ) -> Value:
-    """Before opset 19, ONNX Runtime counts all of a window that overhangs a short input."""
+    """Pool as ONNX Runtime does before opset 19, counting all of an overhanging window."""
     if ceil_mode or not count_include_pad:
         return average_pool(
             x, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **attributes

@@ -43,4 +43,6 @@ def attention(
         )
         ensure(shared and heads % shared == 0, f"{heads} heads share {shared} keys")
         group = heads // shared
-    return ops.attention(query, key, value, scale, bias, span, group=group, zeroed=ops.Zeroed.BLIND)
+    return ops.attention(
+        query, key, value, scale, bias, span, group=group, zeroed=ops.Zeroed.NO_FINITE_SCORE
+    )

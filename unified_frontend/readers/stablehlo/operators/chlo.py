@@ -177,7 +177,10 @@ def ragged_dot(
     precision_config: Sequence[str] = (),
     site: Site,
 ) -> Value:
-    """In general, each group gets a copy of `a` that is zero outside its part of the axis."""
+    """Multiply by groups.
+
+    In general, each group gets a copy of `a` that is zero outside its part of the axis.
+    """
     contracting = lhs_contracting_dimensions, rhs_contracting_dimensions
     (ragged,), batch = lhs_ragged_dimensions, (lhs_batching_dimensions, rhs_batching_dimensions)
     a, b = factors(site.result.dtype, a, b)

@@ -92,13 +92,13 @@ def orgqr(a: Value, scales: Value) -> Value:
 
 
 def _is_not_finite(values: Value) -> Value:
-    """As LAPACK's `info`, for which JAX makes every result NaN."""
+    """Tell failure as LAPACK's `info` does, for which JAX makes every result NaN."""
     return ~ops.reduce(Fn.ABS(values) < np.inf, Fn.AND, [-1])
 
 
 @operator(*_lapack("syevd", "heevd"))
 def syevd(a: Value, *, mode: int, uplo: int) -> Sequence[Value]:
-    """Without vectors, the mode "N", what stands in their place is undefined."""
+    """Solve a symmetric eigenproblem. In the mode "N", the vectors are undefined."""
     values, vectors = spectral.eigh(a if chr(uplo) == "L" else fft.conjugate(linalg.transposed(a)))
     return vectors, values, _is_not_finite(values)
 

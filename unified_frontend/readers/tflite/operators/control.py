@@ -146,7 +146,7 @@ def composite(*operands: Operand, decomposition_subgraph_index: int, site: Site,
 
 @as_stored("CALL_ONCE")
 def call_once(*, init_subgraph_index: int, site: Site) -> list[Value]:
-    """It runs now, and what it assigns is the initial state."""
+    """Run the subgraph now, so that what it assigns is the initial state."""
     site.reader.is_initializing = True
     try:
         site.call(init_subgraph_index)

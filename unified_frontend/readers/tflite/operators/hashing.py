@@ -31,7 +31,7 @@ def lsh_projection(seeds: Value, items: Value, weights: Value | None = None, *, 
 
 
 def _fingerprint(data: Value) -> Value:
-    """Of the bytes on the last axis."""
+    """Fingerprint the bytes on the last axis."""
     length = data.shape[-1]
     if not (dims.is_static(length) and length in range(8, 33)):
         raise UnsupportedError("items of fewer than 4 bytes, or more than 28")

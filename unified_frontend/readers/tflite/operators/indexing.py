@@ -141,7 +141,7 @@ def where(condition: Value) -> Value:
 
 
 def _positions(site: Site, positions: Value) -> Value:
-    """In the type of the operator's second output."""
+    """Cast positions to the dtype of the operator's second output."""
     return ops.cast(positions, (site.operator.outputs or [site.output])[-1].dtype)
 
 

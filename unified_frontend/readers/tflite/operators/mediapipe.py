@@ -18,7 +18,10 @@ _PADDINGS = {1: "SAME", 2: "VALID"}
 
 @operator("Convolution2DTransposeBias")
 def transpose_conv(x: Value, kernel: Value, bias: Value, *, options: bytes) -> Value:
-    """Its options are a C struct: padding (1 is SAME, 2 is VALID), then strides across and down."""
+    """Read MediaPipe's transposed convolution.
+
+    Its options are a C struct: padding (1 is SAME, 2 is VALID), then strides across and down.
+    """
     ensure(len(options) >= 12 and x.rank == kernel.rank == 4, "invalid options or operands")
     padding, stride_w, stride_h = struct.unpack_from("<3i", options)
     if any(options[12:]):

@@ -24,7 +24,7 @@ _WINDOW_FUNCTIONS = {
 
 
 def reduced_axes(x: Value, axes: Value) -> list[int]:
-    """They may repeat, and a scalar ignores them."""
+    """List the axes to reduce. The file may repeat one, and a scalar ignores them."""
     named = ops.as_ints(axes, "axes") if x.rank else ()
     return sorted({ops.normalize_axis(axis, x.rank) for axis in named})
 

@@ -28,7 +28,7 @@ _DTYPES = {
     10: "bool",
     19: "float16",
 }
-"""By their numbers in TensorFlow."""
+"""The dtypes, by their numbers in TensorFlow."""
 _STRICT = ops.Bounds.STRICT
 
 

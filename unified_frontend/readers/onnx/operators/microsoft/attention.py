@@ -16,7 +16,7 @@ from .quantized import matmul_to_float
 
 
 def _visible(mask: Value, batch: Dim, keys: Dim) -> Value:
-    """From flags for the keys, or from where they end and perhaps where they start."""
+    """Find the visible keys, from flags or from where they end and perhaps where they start."""
     if with_rank(mask, 1, 2, 3, 4).rank == 4:
         raise UnsupportedError(f"a mask of {mask.type}")
     if mask.rank > 1:
@@ -108,7 +108,7 @@ def quantized_attention(
 
 
 def _unpacked(x: Value, count: int) -> list[Value]:
-    """From `[batch, position, head, count, feature]`."""
+    """Split `[batch, position, head, count, feature]` into `count` tensors."""
     parts = ops.split(ops.conform(x, (*x.shape[:3], count, x.shape[-1])), count, 3)
     return [ops.reshape(part, (*x.shape[:2], x.shape[2] * x.shape[4])) for part in parts]
 

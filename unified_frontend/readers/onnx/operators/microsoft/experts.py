@@ -18,7 +18,7 @@ from ...table import choose, operator, refuse_any, required, widened, with_rank
 from .quantized import unpacked
 
 Layer: TypeAlias = Callable[[Value, Value], Value]
-"""From `k` experts' numbers and a row for each, their `k` results."""
+"""Takes the numbers of `k` experts and a row for each, and gives their `k` results."""
 
 _ACTIVATIONS: dict[str, Callable[[Value], Value] | None] = {
     "relu": ops.relu,

@@ -40,7 +40,7 @@ class _Cache(NamedTuple):
 
 
 def _per_sequence(x: Value) -> Value:
-    """From `[batch, 1]`, to broadcast over heads or over scores."""
+    """Reshape `[batch, 1]` so that it broadcasts over heads or over scores."""
     return x[..., None, None]
 
 
@@ -215,7 +215,9 @@ def group_query_attention(
     place = _per_sequence(starts) + ops.iota(queries, rank=2)
     firsts = [place - local_window_size + 1] if local_window_size >= 0 else []
     visible = span(firsts, [_per_sequence(ends), *([place + 1] if causal else [])], total)
-    zeroed = ops.Zeroed.BLIND if firsts else ops.Zeroed.NONE  # a padded query may see no key
+    zeroed = (
+        ops.Zeroed.NO_FINITE_SCORE if firsts else ops.Zeroed.NONE
+    )  # a padded query may see no key
     sink = None if head_sink is None else ops.reshape(head_sink, (num_heads, 1, 1))
     sink = ops.constant(0, q.dtype) if sink is None and smooth_softmax == 1 else sink
     heads = Heads(q, keys.read, values.read, scale or None, bias, softcap, sink, visible, zeroed)

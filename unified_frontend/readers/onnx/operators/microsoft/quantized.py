@@ -136,7 +136,10 @@ def max_pool(x: Value, *, ceil_mode: int = 0, **attributes: Any) -> Value:
 def dynamic_lstm(
     x: Value, weights: Value, recurrent: Value, *others: Value | None, **attributes: Any
 ) -> list[Value]:
-    """Its weights are transposed. ONNX Runtime also rounds the activations, which this does not."""
+    """Run an LSTM with transposed, quantized weights.
+
+    ONNX Runtime also rounds the activations, which this does not.
+    """
     ensure(len(others) == 9, "it needs twelve inputs")
 
     def dequantized(codes: Value, scale: Value | None, zero_point: Value | None) -> Value:
@@ -319,7 +322,7 @@ def gather_blocks(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Value:
-    """Only the rows that are asked for are dequantized. Those out of range are zeros."""
+    """Dequantize only the rows that are asked for. Those out of range are zeros."""
     axis, blocked = (ops.normalize_axis(a, data.rank) for a in (gather_axis, quantize_axis))
     ensure(scales.rank == data.rank, f"scales of {scales.type} for {data.type}")
     length, is_packed = data.shape[axis], data.dtype == np.uint8

@@ -16,7 +16,7 @@ def _streams(x: Value, count: int) -> Value:
 
 
 def _gates(gates: Value, streams: Value) -> Value:
-    """From a gate for each stream, or for each feature of each stream."""
+    """Broadcast a gate for each stream, or for each feature of each stream."""
     if gates.rank == streams.rank - 1:
         gates = ops.reshape(gates, (*streams.shape[:-1], gates.shape[-1] // streams.shape[-2]))
     return ops.broadcastable(widened(gates), streams.shape)

@@ -29,7 +29,7 @@ def murmur_hash(x: Value, *, seed: int = 0, positive: int = 1) -> Value:
 
 
 def _occurrences(tokens: Value, ending: Value, size: int) -> Value:
-    """For each position of `tokens`, whether the last `size` tokens of `ending` start there."""
+    """Tell at each position of `tokens` if the last `size` tokens of `ending` start there."""
     length, offsets = tokens.shape[-1], ops.iota(size)
     places = ops.iota(length, rank=2) + offsets
     wanted = ops.take(ending, offsets + (ending.shape[-1] - size), -1)[..., None, :]
@@ -61,10 +61,10 @@ def detect_bifurcation(
     min_ngram_size: int = 1,
     max_ngram_size: int = 3,
 ) -> list[Value]:
-    """It accepts predictions up to the first that leaves the source.
+    """Accept predictions up to the first that leaves the source.
 
-    It also gives the position in the source after the tokens' last n-gram, or -1 if that n-gram
-    does not occur exactly once.
+    Also give the position in the source after the tokens' last n-gram, or -1 if that n-gram does
+    not occur exactly once.
     """
     ensure(0 < min_ngram_size <= max_ngram_size <= 64, "its n-gram sizes must be from 1 to 64")
     (length,), tokens = with_rank(source, 1).shape, with_rank(tokens, 1)
@@ -100,7 +100,7 @@ def hash_ngrams(
     pad_id: int,
     reset_on_eos: int = 0,
 ) -> list[Value]:
-    """For each size from 2 on and each head, a hash of the n-gram that ends at each token."""
+    """Hash the n-gram that ends at each token, for each head and each size from 2 on."""
     ensure(max_ngram_size > 1 and n_head_per_ngram > 0, "it needs bigrams and a head")
     (batch, length), reach = with_rank(ids, 2).shape, max_ngram_size - 1
     filler = ops.as_scalar(pad_id if end_token is None else end_token, ids.dtype)

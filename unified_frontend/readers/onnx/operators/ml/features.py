@@ -106,7 +106,7 @@ def label_encoder(
     default_string: str = "",
     default_tensor: Array | None = None,
 ) -> Value:
-    """Of equal keys, the last counts."""
+    """Map keys to values. If keys are equal, the last counts."""
     refuse_strings(keys_strings, values_strings)
 
     def given(tensor: Array | None, floats: Floats, ints: Ints) -> Array:

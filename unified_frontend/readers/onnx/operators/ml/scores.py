@@ -46,7 +46,7 @@ def _softmax_of_nonzero(scores: Value) -> Value:
 
 
 def _probit(p: Value) -> Value:
-    """By Winitzki's approximation of the inverse error function, as in ONNX Runtime."""
+    """Compute the probit by Winitzki's approximation of the inverse erf, as ONNX Runtime does."""
     x, a = p * 2 - 1, 0.147
     logarithm = Fn.LOG((1 - x) * (1 + x))
     middle = logarithm * 0.5 + 2 / (math.pi * a)

@@ -35,7 +35,7 @@ class _Numbered:
     forest: Forest
     positions: dict[tuple[int, int], int]
     owners: Array
-    """For each node, its tree, counted from 0."""
+    """The tree of each node, counted from 0."""
 
     def find(self, trees: Ints, nodes: Ints) -> Array:
         _ensure_parallel(trees, nodes)
@@ -211,7 +211,7 @@ def ensemble(
     aggregate_function: int = 1,
     post_transform: int = 0,
 ) -> Value:
-    """Its leaves are listed apart from its inner nodes. Here they are numbered after those."""
+    """Read an ensemble whose leaves are listed apart. They are numbered after the inner nodes."""
     inner, tests = len(nodes_featureids), nodes_modes.ravel()
     missing = nodes_missing_value_tracks_true or (0,) * inner
     links, ends = (nodes_falsenodeids, nodes_truenodeids), (nodes_falseleafs, nodes_trueleafs)

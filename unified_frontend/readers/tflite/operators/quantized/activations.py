@@ -89,7 +89,7 @@ def prelu(x: Quantized, slope: Quantized, *, site: Site) -> Value:
 
 @quantized("HARD_SWISH")
 def hard_swish(x: Quantized, *, site: Site) -> Value:
-    """In 16-bit fixed point: `x` on the output's scale, times a ramp from -3 to 3."""
+    """Multiply `x` on the output's scale by a ramp from -3 to 3, in 16-bit fixed point."""
     out = site.output
     ensure(x.value.dtype.itemsize == 1, "it takes only 8-bit integers")
     fine = np.float32(x.scale) / 128

@@ -56,11 +56,11 @@ def _times(x: Value, scale: Any) -> Value:
 class _Cell:
     layer: LstmOperands[Quantized]
     scales: dict[str, float]
-    """Of each gate's sum."""
+    """The scale of each gate's sum."""
     unprojected: Tensor
     """Has the scale and the zero point of the hidden state before its projection."""
     exponent: int
-    """Of the memory's scale."""
+    """The exponent of the memory's scale."""
     memory_limit: int
     output_limit: int
 

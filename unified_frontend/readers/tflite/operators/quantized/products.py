@@ -88,7 +88,7 @@ def fully_connected(
     quantized_bias_type: str,
     site: Site,
 ) -> list[Value]:
-    """With shuffled weights there is a second output, which is scratch space."""
+    """Apply a quantized dense layer. With shuffled weights, a second output is scratch space."""
     out = site.output
     wide = _accumulator(x, bias, quantized_bias_type)
     x = x.holding(layers.as_rows(x.value, weights.value, keep_num_dims))
@@ -105,7 +105,7 @@ def fully_connected(
 
 
 def _unshuffled(weights: Value) -> Value:
-    """They are stored in blocks of 4 by 16, with their sign bits flipped."""
+    """Restore weights that are stored in blocks of 4 by 16, with their sign bits flipped."""
     ensure(weights.dtype == np.uint8, "only uint8 weights can be shuffled")
     blocks = ops.reshape(weights ^ 0x80, (-1, weights.shape[1] // 16, 4, 16))
     return ops.reshape(ops.move_axis(blocks, 2, 1), weights.shape)

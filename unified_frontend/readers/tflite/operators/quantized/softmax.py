@@ -59,7 +59,7 @@ def softmax(x: Quantized, *, beta: float, site: Site) -> Value:
 
 
 def _wide_softmax(x: Quantized, beta: float) -> Value:
-    """By two splines: `exp` from -10 to 0, and `1 / (1 + x)` from 0 to 1."""
+    """Compute softmax by two splines: `exp` from -10 to 0, and `1 / (1 + x)` from 0 to 1."""
     step = np.float64(1 / 65535)
     exp = spline(np.exp, 10 / np.float64(65535), 32767, 2 * step)
     inverse = spline(lambda r: 1 / (1 + r), step, -32768, 2 * step)
