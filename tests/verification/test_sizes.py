@@ -8,7 +8,7 @@ import pytest
 
 import unified_frontend as uf
 from tests.models import onnx_text
-from unified_frontend.verification import samples, sizes
+from unified_frontend.sampling import samples, sizes
 
 POOL = "MaxPool<kernel_shape=[2, 2], strides=[2, 2]>"
 MODELS = {

@@ -14,8 +14,9 @@ import typer
 from .. import api, readers
 from ..errors import FrontendError, listed, printable
 from ..readers.options import ReadOptions
+from ..sampling import samples, sizes
 from ..system.progress import working
-from ..verification import comparison, samples, sizes
+from ..verification import comparison
 from ..verification.trial import Trial
 from . import arrays, display, drawing, reports
 from .options import (

@@ -12,7 +12,7 @@ from ..errors import FrontendError, InputError
 from ..ir import Program
 from ..ir.assumptions import ANY_RANK, Variation
 from ..readers.options import ReadOptions
-from . import samples, sizes
+from ..sampling import samples, sizes
 from .native import RUNTIMES, Job, NativeError
 
 if TYPE_CHECKING:
