@@ -126,8 +126,8 @@ def export(
     target: Any = None,
     threads: int = 1,
     **options: Unpack[ReadOptions],
-) -> None:
-    """Write a model as a C library: `NAME.h`, `NAME.a` and `example.c`. It takes `read`'s options.
+) -> list[Path]:
+    """Write a C library or WebAssembly, and return its files. It takes `read`'s options.
 
     Args:
         source: As for `read`, or what `read` gave.
@@ -143,7 +143,8 @@ def export(
     with progress.working("Exporting", after=1):
         program = source if isinstance(source, Program) else read(source, **options)
         program = _promised(program, options.get("finite_math"))
-        exporting.export(program, Path(folder), name, target, threads, Store.of_user().if_used())
+        store = Store.of_user().if_used()
+        return exporting.export(program, Path(folder), name, target, threads, store)
 
 
 def _promised(program: Program, finite_math: bool | None) -> Program:

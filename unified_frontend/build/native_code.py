@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -97,6 +98,8 @@ class NativeCode:
         support = {"uf_support.c": f'{hooks}#include "support.c"'}
         if self.has_parallel_loops:
             support["uf_threads.c"] = '#include "threads.c"'
+        if self.target.is_webassembly:
+            support["uf_webassembly.c"] = '#include "webassembly.c"'
         texts = support if included else {**support, "entries.c": source}
         names = {keys.of(self._description, text): name for name, text in texts.items()}
         found = {
@@ -141,7 +144,8 @@ class NativeCode:
                 kernel, self._objects[f"{found[0].symbol}.ll"] = found
             else:
                 launch = self._backend.write_kernel(call)
-                routine = native.as_routine(launch, () if launch.in_place else call.node.outputs)
+                outputs = () if launch.in_place else call.node.outputs
+                routine = native.as_routine(launch, outputs, self.target.index_bits)
                 arguments = Arguments.of(structure, launch.operands, routine.sizes)
                 symbol = self._define(routine.functions, f"uf_{launch.name}_{key[:20]}")
                 tasks = len(routine.functions) - 1
@@ -174,4 +178,6 @@ def _as_llvm(functions: Mapping[str, Any], target: Target) -> str:
     # TVM cannot leave out debug records, or its own conversions of halves, and both slow clang
     # down. Clang drops records of another version, and unused `linkonce` functions.
     text = text.replace('"Debug Info Version", i32 3', '"Debug Info Version", i32 0')
+    if target.is_bare_metal:  # Otherwise the firmware would link an unwinder.
+        text = re.sub(r"^(attributes #\d+ = \{)", r"\1 nounwind", text, flags=re.MULTILINE)
     return text.replace("define weak ", "define linkonce ") if target.converts_halves else text

@@ -13,7 +13,7 @@ from tvm.target import codegen
 from ..errors import FrontendError
 from ..interop import llvm
 from ..runtime import Platform
-from ..system.triples import architecture_and_system, normalized
+from ..system.triples import architecture_and_system, is_bare_metal, normalized
 
 _OLDEST_CUDA = {"kind": "cuda", "arch": "sm_75", "max_shared_memory_per_block": 49152}
 """The oldest GPU that CUDA 13 compiles for."""
@@ -22,18 +22,29 @@ _RISCV_LINUX = {"mattr": ["+m", "+a", "+f", "+d", "+c"], "mabi": "lp64d"}
 """What every Linux for RISC-V assumes. Without it, LLVM passes floats in integer registers."""
 
 
-def _cpu(triple: str, name: str) -> dict[str, Any]:
-    return {"kind": "llvm", "mtriple": triple, "mcpu": name}
+def _cpu(triple: str, name: str, *attributes: str) -> dict[str, Any]:
+    added = {"mattr": [*attributes]} if attributes else {}
+    return {"kind": "llvm", "mtriple": triple, "mcpu": name, **added}
 
 
 NAMED = {
     "android-arm64": _cpu("aarch64-linux-android", "cortex-a53"),
     "android-arm64-dotprod": _cpu("aarch64-linux-android", "cortex-a76"),
+    "armv7": _cpu("armv7a-linux-gnueabihf", "cortex-a7"),
+    "cortex-m4": _cpu("thumbv7em-none-eabihf", "cortex-m4"),
+    "cortex-m7": _cpu("thumbv7em-none-eabihf", "cortex-m7", "-fp64"),  # Some lack doubles.
+    "cortex-m33": _cpu("thumbv8m.main-none-eabihf", "cortex-m33"),
+    "cortex-m55": _cpu("thumbv8.1m.main-none-eabihf", "cortex-m55"),
     "graviton2": _cpu("aarch64-linux-gnu", "neoverse-n1"),
     "graviton3": _cpu("aarch64-linux-gnu", "neoverse-v1"),
     "graviton4": _cpu("aarch64-linux-gnu", "neoverse-v2"),
+    "macos-arm64": _cpu("arm64-apple-macosx11.0.0", "apple-m1"),
     "raspberry-pi-4": _cpu("aarch64-linux-gnu", "cortex-a72"),
     "raspberry-pi-5": _cpu("aarch64-linux-gnu", "cortex-a76"),
+    "riscv32": _cpu("riscv32-none-elf", "generic-rv32", "+m", "+c") | {"mabi": "ilp32"},
+    "riscv64": _cpu("riscv64-linux-gnu", "generic-rv64"),
+    "wasm": _cpu("wasm32-unknown-unknown", "generic", "+simd128"),
+    "windows-x86-64": _cpu("x86_64-pc-windows-msvc", "x86-64-v2"),
     **{f"x86-64-v{n}": _cpu("x86_64-linux-gnu", f"x86-64-v{n}") for n in (2, 3, 4)},
 }
 
@@ -80,6 +91,18 @@ class Target:
         return architecture_and_system(self.triple)[1]
 
     @property
+    def is_webassembly(self) -> bool:
+        return self.architecture == "wasm32"
+
+    @property
+    def is_bare_metal(self) -> bool:
+        return is_bare_metal(self.triple)
+
+    @property
+    def index_bits(self) -> int:
+        return 64 if "64" in self.architecture or self.architecture == "s390x" else 32
+
+    @property
     def converts_halves(self) -> bool:
         """Whether it has instructions between float16 and float32."""
         return "f16c" in self.features or self.architecture == "aarch64"
@@ -95,7 +118,15 @@ class Target:
 
     @property
     def clang_options(self) -> list[str]:
-        options = ["-triple", self.triple, "-mrelocation-model", "pic", "-pic-level", "2"]
+        options = ["-triple", self.triple, "-mrelocation-model"]
+        if self.system == "none":  # Its linker drops the sections that nothing uses.
+            options += ["static", "-ffunction-sections", "-fdata-sections"]
+        else:
+            options += ["pic", "-pic-level", "2"]
+        if self.is_bare_metal:
+            options.append("-fstack-size-section")
+        if self.is_bare_metal and "eabi" in self.triple:
+            options.append("-fshort-enums")
         if self.cpu not in (None, "generic"):
             options += ["-target-cpu", self.cpu]
         for attribute in self.attributes:

@@ -164,12 +164,12 @@ def export(
     *,
     options: ReadOptions,
 ) -> None:
-    """Write a model as a C library, with its header and an example."""
+    """Write a model as a C library or as WebAssembly, with an example and a self-test."""
     check_destination(out, model)
     with working("Exporting"):
-        api.export(model, out, name=name, target=target, threads=threads, **options)
-    for file in (f"{name}.h", f"{name}.a", "example.c"):
-        _wrote(out / file)
+        files = api.export(model, out, name=name, target=target, threads=threads, **options)
+    for file in files:
+        _wrote(file)
 
 
 @app.command()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..ir import Symbolic, dims
-from .header import listed
+from .header import listed, parameters
 from .library import Entry, Library, Tensor
 
 _CAPACITY = 4096
@@ -73,9 +73,9 @@ def example(library: Library) -> str:
             for x in entry.inputs
         ),
         *(line for x in entry.outputs for line in _output_statements(entry, x)),
-        f"void *workspace = allocate({_quantity(entry, 'workspace_bytes', entry.limits)});",
+        f"void *workspace = allocate({quantity(entry, 'workspace_bytes', entry.limits)});",
         "",
-        *_call_statements(library, entry, memory),
+        *_call_statements(library, entry),
         "",
         *(
             f"write_file({given[x.identifier]}, {x.identifier}, {_bytes(entry, x)});"
@@ -117,19 +117,22 @@ def _output_statements(entry: Entry, tensor: Tensor) -> Iterator[str]:
     name, size = tensor.identifier, _bytes(entry, tensor)
     if tensor.is_result:
         limits = entry.limits if isinstance(tensor.room, Symbolic) else {}
-        room = 0 if tensor.room is None else _quantity(entry, f"{name}_room", limits)
+        room = 0 if tensor.room is None else quantity(entry, f"{name}_room", limits)
         yield f"size_t room_{name} = {room};"
         yield f"int64_t shape_{name}[{tensor.type.rank}];"
         size = f"room_{name} * sizeof({tensor.element})"
     yield f"{tensor.element} *{name} = allocate({size});"
 
 
-def _call_statements(library: Library, entry: Entry, memory: Sequence[str]) -> Iterator[str]:
+def call_arguments(library: Library, entry: Entry) -> list[str]:
+    """Pass variables that are named as the parameters are, and the seed 0."""
+    names = (x.partition("[")[0].split()[-1].lstrip("*") for x in parameters(library, entry))
+    return ["0" if name == "seed" else name for name in names]
+
+
+def _call_statements(library: Library, entry: Entry) -> Iterator[str]:
     name, macro = library.name, library.name.upper()
-    arguments = [*memory, *(["0"] if entry.is_seeded else []), *entry.sizes.values()]
-    for x in (*entry.inputs, *entry.outputs):
-        prefixes = ("", "room_", "shape_") if x.is_result else ("",)
-        arguments += (prefix + x.identifier for prefix in prefixes)
+    arguments = call_arguments(library, entry)
     yield listed(f"{name}_status status = {entry.function}", arguments, indent="  ").lstrip()
     if unbounded := [x for x in entry.outputs if x.is_result and x.room is None]:
         yield f"if (status == {macro}_NO_ROOM) {{  // The call has given the shapes."
@@ -185,10 +188,10 @@ def _count(entry: Entry, tensor: Tensor) -> str:
     if tensor.is_result:
         return " * ".join(f"shape_{tensor.identifier}[{axis}]" for axis in range(tensor.type.rank))
     sizes = {} if tensor.type.is_static else entry.sizes
-    return _quantity(entry, f"{tensor.identifier}_count", sizes)
+    return quantity(entry, f"{tensor.identifier}_count", sizes)
 
 
-def _quantity(entry: Entry, name: str, sizes: Mapping[Symbolic, str]) -> str:
+def quantity(entry: Entry, name: str, sizes: Mapping[Symbolic, str]) -> str:
     """It is a function of the sizes if there are any, and else a macro."""
     name = f"{entry.prefix}_{name}"
     return f"{name}({', '.join(sizes.values())})" if sizes else name.upper()

@@ -10,10 +10,13 @@ from ..ir import Dim, Symbolic, types
 from .library import CAPACITY, Entry, Library, Tensor
 
 
-def header(library: Library) -> str:
+def header(library: Library, stack_bytes: int | None = None) -> str:
     name, macro, target = library.name, library.name.upper(), library.code.target
     threads = "one thread" if library.threads == 1 else f"{library.threads} threads"
     parts = [*_state(library), *(_entry(library, entry) for entry in library.entries)]
+    if stack_bytes is not None:
+        comment = "// The most stack that a call takes."
+        parts.insert(0, f"{comment}\n#define {macro}_STACK_BYTES {stack_bytes}")
     declarations = "\n\n".join(parts)
     return f"""\
 // A model as a C library, from `unified-frontend export`.
@@ -39,8 +42,11 @@ typedef enum {{
   {macro}_NO_ROOM  // The state has reached its capacity, or an output exceeds its room.
 }} {name}_status;
 
-// Why this thread's last call failed.
+// Why {"the" if target.system == "none" else "this thread's"} last call failed.
 const char *{name}_error(void);
+
+// It is defined in self_test.c. It returns null if the outputs are right, and else what is wrong.
+const char *{name}_self_test(void);
 
 {declarations}
 

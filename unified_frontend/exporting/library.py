@@ -78,6 +78,13 @@ class Library:
         parts = zip(source.entries.values(), program.entries.values(), code.entries, strict=True)
         self.entries = [self._entry(*each, is_single=len(code.entries) == 1) for each in parts]
 
+    @property
+    def uses_malloc(self) -> bool:
+        """A microcontroller's library refers to an allocator only if some size is dynamic."""
+        nodes = (x for graph in self.code.program.entries.values() for x in graph.body.walk())
+        is_dynamic = any(x.limits for x in self.entries) or any(x.op.defines for x in nodes)
+        return is_dynamic or not self.code.target.is_bare_metal
+
     def _state(self, state: State) -> Tensor:
         """Its type has the most that it can hold."""
         spec, shared = state.spec, self.code.program.state_sizes

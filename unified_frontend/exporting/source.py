@@ -12,18 +12,27 @@ from .header import declared, listed, parameters, state_sizes
 from .library import CAPACITY, Entry, Library, Tensor
 
 _COMMON = r"""
+#if USES_MALLOC
 void *malloc(size_t bytes);
 void free(void *allocation);
-
-#ifdef __APPLE__
-#define READ_ONLY ".const_data\n"
 #else
-#define READ_ONLY ".section .rodata\n"
+#define malloc 0
+#define free 0
 #endif
-__asm__(READ_ONLY ".p2align 6\n" WEIGHTS ": .incbin \"weights\"\n.byte 0\n.text");
+
+#define BYTES ".p2align 6\n" WEIGHTS ": .incbin \"weights\"\n.byte 0\n"
+#if defined(__APPLE__)
+__asm__(".const_data\n" BYTES ".text");
+#elif defined(_WIN32)
+__asm__(".section .rdata,\"dr\"\n" BYTES ".text");
+#elif defined(__wasm__)
+__asm__(".section .rodata.weights,\"\",@\n" BYTES ".size " WEIGHTS ", . - " WEIGHTS);
+#else
+__asm__(".section .rodata\n" BYTES ".text");
+#endif
 extern char weights[] __asm__(WEIGHTS) __attribute__((visibility("hidden")));
 
-static _Thread_local const char *error = "";
+static THREAD_LOCAL const char *error = "";
 
 enum { OK, BAD_INPUT, OUT_OF_MEMORY, NO_ROOM };
 typedef struct { const char *message; int status; } Failure;
@@ -36,6 +45,9 @@ static int fail(Failure failure) {
 static inline int64_t bytes_of(uint64_t count, size_t size) {
   return count > INT64_MAX / size ? INT64_MAX : count * size;
 }
+
+// No allocator has this many bytes, whereas a size that wrapped around could seem small.
+static inline size_t as_size(uint64_t size) { return size > SIZE_MAX / 2 ? SIZE_MAX / 2 : size; }
 
 static int status_of(uf_status status, const Failure *failed_check) {
   switch (status) {
@@ -50,13 +62,28 @@ static int status_of(uf_status status, const Failure *failed_check) {
 
 #if TASKS
 static _Alignas(UF_ALIGNMENT) char pool[UF_POOL_BYTES];
-__attribute__((destructor)) static void close_pool(void) { uf_close_pool((uf_pool *)pool); }
 #else
 static char *const pool = 0;
 #endif
 
+#if TASKS && defined(_WIN32)
+// A DLL cannot wait for its threads while it is unloaded, so it stays loaded once it has run.
+int GetModuleHandleExW(unsigned long flags, const void *address, void **module);
+static void keep_loaded(void) {
+  enum { PIN = 1, FROM_ADDRESS = 4 };
+  static void *module;
+  if (!module) GetModuleHandleExW(PIN | FROM_ADDRESS, pool, &module);
+}
+#else
+static void keep_loaded(void) {}
+#if TASKS
+__attribute__((destructor)) static void close_pool(void) { uf_close_pool((uf_pool *)pool); }
+#endif
+#endif
+
 // Each task's stack comes first in the workspace, and the caller's takes the rest.
 static uf_context context_in(char *workspace, size_t bytes, uf_thread *threads) {
+  keep_loaded();
   for (int64_t i = 0; i < TASKS; ++i) {
     char *stack = workspace + i * SCRATCH_BYTES;
     threads[1 + i] = (uf_thread){stack, stack + SCRATCH_BYTES};
@@ -69,13 +96,15 @@ static uf_context context_in(char *workspace, size_t bytes, uf_thread *threads) 
 
 def source(library: Library) -> str:
     name, failures = library.name, library.code.failures
-    rows = (f"{{{_text(x.message)}, {'NO_ROOM' if x.capacity else 'BAD_INPUT'}}}" for x in failures)
+    rows = (f"{{{c_string(x.message)}, {'NO_ROOM' if x.capacity else 'BAD_INPUT'}}}" for x in failures)
     lines = [
         library.code.entry_source(),
         f'#include "{name}.h"',
         f'#define WEIGHTS "{name}_uf_weights"',
         f"#define TASKS {library.task_count}",
         f"#define SCRATCH_BYTES {library.code.scratch_bytes}",
+        f"#define USES_MALLOC {int(library.uses_malloc)}",
+        f"#define THREAD_LOCAL {'' if library.code.target.system == 'none' else '_Thread_local'}",
         _COMMON,
         f"static const Failure failures[] = {{{', '.join([*rows, '{0}'])}}};",
         f"const char *{name}_error(void) {{ return error; }}",
@@ -86,9 +115,9 @@ def source(library: Library) -> str:
     return "\n".join([*lines, ""])
 
 
-def _text(message: str) -> str:
+def c_string(text: str | bytes) -> str:
     """Write a C string in which no character of a model's names means anything."""
-    data = message.encode(errors="backslashreplace")
+    data = text.encode(errors="backslashreplace") if isinstance(text, str) else text
     return '"' + "".join(chr(x) if bytes([x]).isalnum() else f"\\{x:03o}" for x in data) + '"'
 
 
@@ -108,11 +137,14 @@ def _sum_function(
     lines = [listed(f"size_t {name}", declared(symbols), " {")]
     sizes = _sizes(lines, symbols, formulas)
     total = " + ".join([f"uf_maximum({sizes(term)}, 0)" for term in terms])
-    return [*lines, f"return {total};", "}"]
+    return [*lines, f"return as_size({total});", "}"]
 
 
 def _fixed_state(library: Library) -> Iterator[str]:
     if library.states:
+        if library.code.target.is_webassembly:  # JavaScript has no `sizeof`.
+            size = f"sizeof({library.name}_state)"
+            yield f"size_t {library.name}_state_bytes(void) {{ return {size}; }}"
         yield f"void {library.name}_reset({library.name}_state *state) {{"
         yield "__builtin_memset(state, 0, sizeof *state);"
         yield from _initial_values(library)

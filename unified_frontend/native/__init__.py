@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from .entries import Entry, EntryWriter, KernelCall
+from .math_functions import MATH_FUNCTIONS
 from .routines import Routine, as_routine
 from .sizes import SizeWriter
 
 SOURCES = Path(__file__).parent
 """The folder with `support.h` and the C files."""
 
-__all__ = ["SOURCES", "Entry", "EntryWriter", "KernelCall", "Routine", "SizeWriter", "as_routine"]
+__all__ = ["MATH_FUNCTIONS", "SOURCES", "Entry", "EntryWriter", "KernelCall", "Routine", "SizeWriter", "as_routine"]

@@ -14,7 +14,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from ..codegen.expressions import Expr, int64, product
+from ..codegen.expressions import Expr, dtype_of, int64, product
 from ..codegen.kernel import APART, HANDWRITTEN, ON_STACK, Launch
 from ..ir import Dim, Symbolic, Value
 from ..system.memory import ALIGNMENT
@@ -33,7 +33,7 @@ class Routine:
     """A bound on the scratch memory of fixed size that one thread holds in it, off the stack."""
 
 
-def as_routine(launch: Launch, outputs: Sequence[Value]) -> Routine:
+def as_routine(launch: Launch, outputs: Sequence[Value], index_bits: int) -> Routine:
     function, count = _as_loops(launch.function), len(launch.operands)
     params = [*function.params]
     passed = params[count : count + len(launch.sizes)]
@@ -43,7 +43,7 @@ def as_routine(launch: Launch, outputs: Sequence[Value]) -> Routine:
         pairs = zip(tensor.shape, value.type.shape, strict=True)
         sizes |= {variable: size for variable, size in pairs if isinstance(size, Symbolic)}
     sizes |= zip(passed, launch.sizes, strict=True)
-    writer = _Writer({tensor: _handle("data") for tensor in tensors})
+    writer = _Writer({tensor: _handle("data") for tensor in tensors}, index_bits)
     body = writer.statement(function.body)
     used = [*tirx.analysis.undefined_vars(body)]
     views = [tirx.DeclBuffer(x, data=writer.pointers[x]) for x in used if x in writer.pointers]
@@ -68,7 +68,8 @@ def _as_loops(function: Any) -> Any:
 
 
 class _Writer:
-    def __init__(self, pointers: dict[Any, Expr]) -> None:
+    def __init__(self, pointers: dict[Any, Expr], index_bits: int) -> None:
+        self._index_bits = index_bits
         self.pointers, self.thread, self.scratch_bytes = pointers, _handle("thread"), 0
         self.tasks: dict[Expr, tirx.PrimFunc] = {}
         """TIR cannot take a function's address, so the kernel has a parameter for each task."""
@@ -80,8 +81,7 @@ class _Writer:
             case tirx.For() if old.kind == tirx.ForKind.PARALLEL:
                 return self._launch(old)
             case tirx.For():
-                body = self.statement(old.body)
-                return tirx.For(old.loop_var, old.min, old.extent, old.kind, body)
+                return self._loop(old)
             case tirx.While():
                 return tirx.While(old.condition, self.statement(old.body))
             case tirx.IfThenElse():
@@ -93,6 +93,15 @@ class _Writer:
             case tirx.DeclBuffer():
                 return tirx.DeclBuffer(old.buffer, data=self.pointers[old.data.args[0]])
         return old
+
+    def _loop(self, old: Any) -> Any:
+        """With a counter of 32 bits, LLVM narrows the indices that follow from it too."""
+        body, variable = self.statement(old.body), old.loop_var
+        if self._index_bits == 64 or dtype_of(variable) == "int32":
+            return tirx.For(variable, old.min, old.extent, old.kind, body)
+        counter, extent = tirx.Var("i", "int32"), tirx.Cast("int32", old.extent)
+        numbered = tirx.SeqStmt([tirx.Bind(variable, tirx.Cast("int64", counter) + old.min), body])
+        return tirx.For(counter, tirx.IntImm("int32", 0), extent, old.kind, numbered)
 
     def _sequence(self, statements: Sequence[Any]) -> Any:
         new, releases = [], list[Any]()

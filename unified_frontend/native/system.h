@@ -4,6 +4,10 @@
 // The opaque types are at least as large as on any of them.
 #include <stdint.h>
 
+#ifdef _WIN32
+#include "windows.h"
+#else
+
 typedef struct { int64_t words[8]; } Mutex, Condition;
 typedef struct { int64_t words[16]; } SignalSet;
 typedef struct { long seconds, nanoseconds; } Time;
@@ -38,3 +42,4 @@ static inline int64_t now(void) {
   clock_gettime(MONOTONIC_CLOCK, &time);
   return time.seconds * INT64_C(1000000000) + time.nanoseconds;
 }
+#endif

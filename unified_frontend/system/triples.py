@@ -16,6 +16,12 @@ def normalized(triple: str) -> str:
     )
 
 
+def is_bare_metal(triple: str) -> bool:
+    """Whether it is for a microcontroller, which has no operating system and little memory."""
+    architecture, system = architecture_and_system(triple)
+    return system == "none" and architecture != "wasm32"
+
+
 def architecture_and_system(triple: str) -> tuple[str, str]:
     architecture, (*_, system) = triple.partition("-")[0], _SYSTEMS.findall(triple) or ["none"]
     return _SYNONYMS.get(architecture, architecture), _SYNONYMS.get(system, system)

@@ -1,0 +1,158 @@
+"""A C function that checks a library on its device against what this machine computes.
+
+It compares bits as integers, so a fault in how floats are passed or computed cannot hide itself.
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..build.cache import Store
+from ..ir import Array, Program, types
+from .example import call_arguments, quantity
+from .header import listed, state_sizes
+from .library import CAPACITY, Entry, Library, Tensor
+from .source import c_string
+from .trials import PERIOD, Trial, trials
+
+_SAMPLES = 64  # elements of each output
+_TOLERANCE = 1 / 16
+"""Of an output's largest magnitude. CPUs differ in whether they round activations to bytes."""
+
+_HELPERS = r"""
+// The bits of one element of an output must lie between these two, as unsigned integers.
+typedef struct { uint32_t index; uint64_t low, high; } Sample;
+
+static inline void fill(void *tensor, size_t bytes, const uint8_t *pattern, size_t period) {
+  for (size_t i = 0; i < bytes; ++i) ((uint8_t *)tensor)[i] = pattern[i % period];
+}
+
+// Flipping the bits of a negative float puts all floats in the order of their values.
+static inline bool agrees(const void *tensor, size_t size, bool is_float, const Sample *sample) {
+  const uint8_t *element = (const uint8_t *)tensor + sample->index * size;
+  uint64_t bits = 0, sign = (uint64_t)1 << (8 * size - 1);
+  for (size_t i = size; i--;) bits = bits << 8 | element[i];
+  if (is_float) bits ^= bits & sign ? 2 * sign - 1 : sign;
+  return sample->low <= bits && bits <= sample->high;
+}
+"""
+
+
+def self_test(library: Library, program: Program, store: Store | None) -> str:
+    name, macro = library.name, library.name.upper()
+    pairs = zip(library.entries, trials(program, store, threaded=library.threads > 1), strict=True)
+    tested = {f"test_{x.function}": _test(library, x, trial) for x, trial in pairs if trial}
+    functions = "".join(f"\nstatic const char *{x}(void) {{\n{y}}}\n" for x, y in tested.items())
+    calls = "".join(f"  if (!problem) problem = {function}();\n" for function in tested)
+    first = "NULL" if tested else '"nothing was tested, since the model refuses random inputs"'
+    return f"""\
+// Runs the model on stored inputs, and compares its outputs with those of the exporting machine.
+//
+//     cc self_test.c {name}.a -lm -lpthread && ./a.out
+//
+// To call {name}_self_test from your own program or firmware, define {macro}_NO_MAIN.
+#include "{name}.h"
+
+#if __STDC_HOSTED__
+#include <stdio.h>
+#include <stdlib.h>
+#else
+void *malloc(size_t bytes);
+void free(void *allocation);
+#endif
+{_HELPERS}{functions}
+const char *{name}_self_test(void) {{
+  const char *problem = {first};
+{calls}  return problem;
+}}
+
+#if __STDC_HOSTED__ && !defined({macro}_NO_MAIN)
+int main(void) {{
+  const char *problem = {name}_self_test();
+  puts(problem ? problem : "passed");
+  return problem != NULL;
+}}
+#endif
+"""
+
+
+def _test(library: Library, entry: Entry, trial: Trial) -> str:
+    inputs = [*zip(entry.inputs, trial.inputs, strict=True)]
+    outputs = [*zip(entry.outputs, trial.outputs, strict=True)]
+    sizes = {a: b for x, y in inputs for a, b in zip(x.type.shape, y.shape, strict=True)}
+    sizes[CAPACITY] = trial.capacity
+    lines = [f"const int64_t {name} = {sizes[size]};" for size, name in entry.limits.items()]
+    for tensor, array in (*inputs, *outputs):
+        lines.append(f"static {tensor.element} {tensor.identifier}[{array.size or 1}];")
+        if tensor.is_result:
+            lines.append(f"const size_t room_{tensor.identifier} = {array.size};")
+            lines.append(f"int64_t shape_{tensor.identifier}[{array.ndim}];")
+    lines += (line for tensor, array in inputs for line in _input(tensor, array))
+
+    name, workspace = library.name, quantity(entry, "workspace_bytes", entry.limits)
+    allocated = ["workspace"] if entry.limits else []
+    if entry.limits:
+        lines.append(f"void *workspace = malloc({workspace});")
+    else:
+        lines.append(f"static char workspace[{workspace}];")
+    if library.has_dynamic_state:
+        allocated.append("state")
+        chosen = ", ".join(str(sizes.get(size, 1)) for size in state_sizes(library))
+        lines.append(f"{name}_state *state = ({name}_state *)malloc({name}_state_bytes({chosen}));")
+        lines.append('if (!state) return free(workspace), "there is not enough memory";')
+        lines.append(f"{name}_reset(state, {chosen});")
+    elif library.states:
+        lines += [f"static {name}_state state[1];", f"{name}_reset(state);"]
+    call = f"{name}_status status = {entry.function}"
+    lines += listed(call, call_arguments(library, entry)).splitlines()
+    lines += (f"free({pointer});" for pointer in allocated)
+    lines.append(f"if (status != {name.upper()}_OK) return {name}_error();")
+    lines += (line for tensor, array in outputs for line in _comparison(tensor, array))
+    return "".join(f"  {line}\n" for line in (*lines, "return NULL;"))
+
+
+def _input(tensor: Tensor, array: Array) -> Iterator[str]:
+    is_complex = types.is_complex(tensor.spec.dtype)
+    if pattern := array.ravel()[: 2 * PERIOD if is_complex else PERIOD].tobytes():
+        name = tensor.identifier
+        yield from _table(f"uint8_t pattern_{name}", ", ".join(map(str, pattern)))
+        yield f"fill({name}, sizeof {name}, pattern_{name}, sizeof pattern_{name});"
+
+
+def _comparison(tensor: Tensor, array: Array) -> Iterator[str]:
+    name, flat = tensor.identifier, array.ravel()
+    problem = c_string(f"the output {tensor.spec.name!r} is wrong")
+    if tensor.is_result:
+        for axis, size in enumerate(array.shape):
+            yield f"if (shape_{name}[{axis}] != {size}) return {problem};"
+    is_float = types.is_float(flat.dtype) and flat.itemsize > 1
+    candidates = np.flatnonzero(np.isfinite(flat)) if is_float else np.arange(flat.size)
+    if not candidates.size:
+        return
+    indices = np.unique(candidates[np.linspace(0, candidates.size - 1, _SAMPLES, dtype=int)])
+    ends = [flat[indices].view(f"u{flat.itemsize}")] * 2
+    if is_float:
+        values = flat[indices].astype(np.float64)
+        margin = max(_TOLERANCE * float(np.abs(values).max()), 1e-6)
+        with np.errstate(over="ignore"):
+            ends = [_ordered_bits((values + x).astype(flat.dtype)) for x in (-margin, margin)]
+    rows = (f"{{{i},{low:#x},{high:#x}}}" for i, low, high in zip(indices, *ends, strict=True))
+    yield from _table(f"Sample samples_{name}", ", ".join(rows))
+    check = f"agrees({name}, sizeof *{name}, {str(is_float).lower()}, samples_{name} + i)"
+    yield f"for (int i = 0; i < {len(indices)}; ++i) {{"
+    yield f"  if (!{check}) return {problem};"
+    yield "}"
+
+
+def _ordered_bits(floats: Array) -> Array:
+    bits = floats.view(f"u{floats.itemsize}")
+    sign = bits.dtype.type(1 << 8 * floats.itemsize - 1)
+    return np.where(bits & sign, ~bits, bits | sign)
+
+
+def _table(declaration: str, items: str) -> list[str]:
+    rows = textwrap.wrap(items, 96, initial_indent="  ", subsequent_indent="  ")
+    return [f"static const {declaration}[] = {{", *rows, "};"]
