@@ -18,7 +18,7 @@ from ..system.triples import architecture_and_system, is_bare_metal, normalized
 _OLDEST_CUDA = {"kind": "cuda", "arch": "sm_75", "max_shared_memory_per_block": 49152}
 """The oldest GPU that CUDA 13 compiles for."""
 
-_RISCV_LINUX = {"mattr": ["+m", "+a", "+f", "+d", "+c"], "mabi": "lp64d"}
+_RISCV_LINUX: dict[str, Any] = {"mattr": ["+m", "+a", "+f", "+d", "+c"], "mabi": "lp64d"}
 """What every Linux for RISC-V assumes. Without it, LLVM passes floats in integer registers."""
 
 
@@ -161,6 +161,8 @@ def _normalized(host: Any) -> Any:
     triple = normalized(str(host.attrs.get("mtriple") or codegen.llvm_get_system_triple()))
     cpu = host.attrs.get("mcpu")
     defaults = _RISCV_LINUX if architecture_and_system(triple) == ("riscv64", "linux") else {}
+    if architecture_and_system(triple)[0].startswith(("thumb", "wasm")):
+        defaults = {"vector-width": 128}  # TVM would print a warning for each kernel.
     if not codegen.llvm_is_valid_cpu("generic", triple):  # Asking for its features would crash.
         raise FrontendError(f"target= names {triple!r}, which TVM's LLVM does not know")
     if cpu and not codegen.llvm_is_valid_cpu(cpu, triple):  # LLVM would build for a generic one.

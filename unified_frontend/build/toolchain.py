@@ -71,7 +71,7 @@ def shared_library(target: Target, objects: Mapping[str, bytes]) -> bytes:
         return _dll(target, objects)
     if target.system == "darwin":
         command = ["build-lib", "-dynamic", "-target", f"{target.architecture}-macos", "-lc"]
-        command += ["-fno-compiler-rt", "-fstrip", "--name", "model", "-femit-bin=model"]
+        command += ["-fno-compiler-rt", "-fno-ubsan-rt", "-fstrip", "--name", "model", "-femit-bin=model"]
     else:
         command = ["ld.lld", "-shared", "-Bsymbolic", "--strip-debug", "-o", "model"]
     return _combined(target, command, objects)

@@ -19,7 +19,7 @@ from .rewrites.integer_products import integer_products
 from .rewrites.masks import trust_masked_keys
 from .rewrites.panels import compressed_panels
 from .rewrites.products import standard_products
-from .rewrites.requantize import rectified_requantize, short_requantize
+from .rewrites.requantize import requantize_passes
 from .rewrites.rows import long_rows
 from .rewrites.selection import partial_sorts, vector_selection
 from .rewrites.sharing import share_kernels
@@ -57,8 +57,7 @@ class CpuBackend(Backend):
             subpixel_convolutions,
             wide_convolutions,
             integer_products(self.cpu),
-            rectified_requantize,
-            short_requantize,
+            *requantize_passes(self.cpu),
             partial_sorts,
             vector_selection,
             *passes.legalize(keeps=kernels.has_kernel),

@@ -19,10 +19,15 @@ class VectorUnit:
 VECTOR_UNITS = (
     VectorUnit(("avx512bw", "avx512vl"), bytes=64, registers=32),
     VectorUnit(("avx2",), bytes=32, registers=16),
-    VectorUnit(("neon",), bytes=16, registers=32),
+    VectorUnit(("neon", "fp-armv8"), bytes=16, registers=32),
+    VectorUnit(("neon",), bytes=16, registers=16),
+    VectorUnit(("simd128",), bytes=16, registers=12),  # An engine on x86 keeps some for itself.
     VectorUnit((), bytes=16, registers=16),
 )
 """The best first."""
+
+MICROCONTROLLER_UNIT = VectorUnit((), bytes=16, registers=8)
+"""Helium's registers, or the 32 floats of an FPU, for which LLVM splits each vector up."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class DotInstruction:
     """The type of the weights."""
     depth: int
     lanes: int
-    """The most that it takes. It has a form for each power of two from 4 up to this."""
+    """The most that it takes. It has a form for each power of two from 4 up to this, unless it is 1."""
     intrinsic: str | None
     """LLVM's name for `(total, left, right)`, with a field for the `bits` of a vector."""
     rows: int = 1
@@ -51,6 +56,9 @@ _SDOT, _UDOT, _SMMLA, _UMMLA = (
     f"llvm.aarch64.neon.{name}.v4i32.v16i8" for name in ("sdot", "udot", "smmla", "ummla")
 )
 _VPDPBUSD, _VPDPWSSD = "llvm.x86.avx512.vpdpbusd.{bits}", "llvm.x86.avx512.vpdpwssd.{bits}"
+
+WASM_DOT, SMLAD, VMLADAV = "llvm.wasm.dot", "llvm.arm.smlad", "llvm.arm.mve.vmldava"
+"""These take other operands than `(total, left, right)`."""
 
 PAIRED_PRODUCTS = DotInstruction((), INT16, INT16, depth=2, lanes=16, intrinsic=None)
 """Plain arithmetic, in which LLVM finds what the CPU has, such as `pmaddwd`."""
@@ -71,10 +79,21 @@ DOT_INSTRUCTIONS = (
         ("avx512vnni", "avx512vl"), INT16, INT16, depth=2, lanes=16, intrinsic=_VPDPWSSD
     ),
     DotInstruction(("avxvnni",), INT16, INT16, depth=2, lanes=8, intrinsic=_VPDPWSSD),
+    DotInstruction(("simd128",), INT16, INT16, depth=2, lanes=4, intrinsic=WASM_DOT),
     SEVEN_BIT_PRODUCTS,
     PAIRED_PRODUCTS,
 )
 """The best first."""
+
+SCALAR_DOT_INSTRUCTIONS = (
+    DotInstruction(("mve",), INT8, INT8, depth=16, lanes=1, intrinsic=VMLADAV),
+    DotInstruction(("dsp",), INT8, INT8, depth=4, lanes=1, intrinsic=SMLAD),
+    DotInstruction((), INT8, INT8, depth=4, lanes=1, intrinsic=None),
+)
+"""Those of microcontrollers, which sum into a general register. The best comes first."""
+
+ROUNDING_PRODUCT = "llvm.arm.mve.vqrdmulh"
+"""Helium's `(a * b + 2**30) >> 31` on each int32 lane."""
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,14 @@ from tvm.target import codegen
 
 from ...ir import DType
 from ...ir.types import INT8
+from ...system.triples import architecture_and_system, is_bare_metal
 from .instructions import (
     BYTE_SHUFFLES,
     DOT_INSTRUCTIONS,
+    MICROCONTROLLER_UNIT,
     PAIRED_PRODUCTS,
+    ROUNDING_PRODUCT,
+    SCALAR_DOT_INSTRUCTIONS,
     SHORT_DOT_INSTRUCTIONS,
     VECTOR_UNITS,
     ByteShuffle,
@@ -31,6 +35,12 @@ class Cpu:
     byte_instruction: DotInstruction | ShortDotInstruction | None = None
     """The best one for the codes of compressed weights."""
     byte_shuffle: ByteShuffle | None = None
+    keeps_weights_small: bool = False
+    """Whether its weights are downloaded or lie in flash, so that no kernel may enlarge them."""
+    has_vectors: bool = True
+    has_fast_doubles: bool = True
+    rounding_product: str | None = None
+    """The intrinsic for the doubling high product that requantizing starts with."""
 
     @staticmethod
     def of(target: Any, *, threaded: bool = True) -> Cpu:
@@ -38,6 +48,19 @@ class Cpu:
             return all(codegen.target_has_features(name, target) for name in features)
 
         unit = next(unit for unit in VECTOR_UNITS if has(unit.features))
+        triple = str(target.attrs.get("mtriple") or codegen.llvm_get_system_triple())
+        if is_bare_metal(triple) and not unit.features:
+            dot = next(x for x in SCALAR_DOT_INSTRUCTIONS if has(x.features))
+            return Cpu(
+                MICROCONTROLLER_UNIT.bytes,
+                MICROCONTROLLER_UNIT.registers,
+                (dot, PAIRED_PRODUCTS),
+                threaded,
+                keeps_weights_small=True,
+                has_vectors=has(("mve",)),
+                has_fast_doubles=False,
+                rounding_product=ROUNDING_PRODUCT if has(("mve",)) else None,
+            )
         dots = [x for x in DOT_INSTRUCTIONS if 4 * x.lanes >= unit.bytes and has(x.features)]
         shorts = [
             x for x in SHORT_DOT_INSTRUCTIONS if 4 * x.lanes == unit.bytes and has(x.features)
@@ -45,7 +68,10 @@ class Cpu:
         by_rows = (x for x in dots if x.right == INT8 and x.rows == 1 and not x.largest_weight)
         on_bytes = next(by_rows, next(iter(shorts), None))
         shuffle = next((x for x in BYTE_SHUFFLES if has(x.features)), None)
-        return Cpu(unit.bytes, unit.registers, tuple(dots), threaded, on_bytes, shuffle)
+        is_embedded = architecture_and_system(triple)[1] == "none"
+        return Cpu(
+            unit.bytes, unit.registers, tuple(dots), threaded, on_bytes, shuffle, is_embedded
+        )
 
     def lanes(self, itemsize: int = 4) -> int:
         return self.vector_bytes // max(itemsize, 4)

@@ -39,13 +39,14 @@ class AnchorKernel:
     """Takes the `Group`, and then the anchor's operator and operands."""
     applies: Callable[..., bool] = lambda *_: True
     """Takes the anchor's operator and operands."""
+    enlarges_weights: bool = False
 
 
 KERNELS = (
     AnchorKernel("matmul", ops.Dot, products.write_dot),
     AnchorKernel("compressed", ops.PanelDot, compressed.write_panel_dot),
     AnchorKernel("depthwise", ops.Conv, windows.write_depthwise, ops.is_depthwise),
-    AnchorKernel("winograd", ops.Conv, winograd.write_winograd, winograd.pays_off),
+    AnchorKernel("winograd", ops.Conv, winograd.write_winograd, winograd.pays_off, enlarges_weights=True),
     AnchorKernel("conv", ops.Conv, products.write_conv),
     AnchorKernel("attention", ops.Attention, attention.write_attention, attention.is_supported),
     AnchorKernel("pool", ops.ReduceWindow, windows.write_pool, windows.is_pool),
@@ -83,8 +84,9 @@ def algorithm(node: Node, cpu: Cpu) -> Launch:
     return whole.kernel.finish(kernel_name(node.op))
 
 
-def _select(node: Node) -> AnchorKernel | None:
-    candidates = (kernel for kernel in KERNELS if kernel.op is type(node.op))
+def _select(node: Node, *, keeps_weights_small: bool = False) -> AnchorKernel | None:
+    allowed = (x for x in KERNELS if not (x.enlarges_weights and keeps_weights_small))
+    candidates = (kernel for kernel in allowed if kernel.op is type(node.op))
     return next((kernel for kernel in candidates if kernel.applies(node.op, *node.inputs)), None)
 
 
@@ -101,7 +103,7 @@ def has_kernel(node: Node) -> bool:
 
 def fused(op: ops.Fused, cpu: Cpu) -> Launch:
     group, anchor = Group(op, cpu), op.anchor
-    if anchor and (kernel := _select(anchor)):
+    if anchor and (kernel := _select(anchor, keeps_weights_small=cpu.keeps_weights_small)):
         kernel.write(group, anchor.op, *anchor.inputs)
         return group.kernel.finish(kernel.name)
     write_elementwise(group)

@@ -10,7 +10,7 @@ from tvm import tirx
 
 from ....codegen import scalars
 from ....codegen.expressions import Expr, dtype_of, shuffle, splat, vector, width
-from ..instructions import SHORT_DOT_INSTRUCTIONS, DotInstruction, ShortDotInstruction
+from ..instructions import SHORT_DOT_INSTRUCTIONS, SMLAD, VMLADAV, WASM_DOT, DotInstruction, ShortDotInstruction
 
 
 def as_words(x: Expr) -> Expr:
@@ -33,6 +33,15 @@ def one_word(terms: Expr, position: int, count: int) -> Expr:
 
 def dot_step(instruction: DotInstruction, total: Expr, left: Expr, right: Expr) -> Expr:
     count = width(total)
+    if instruction.intrinsic == WASM_DOT:
+        return total + tirx.call_llvm_pure_intrin(vector("int32", count), WASM_DOT, left, right)
+    if instruction.intrinsic == VMLADAV:
+        flags = [tirx.IntImm("int32", 0)] * 3  # It is signed, adds, and exchanges no lanes.
+        return tirx.call_llvm_pure_intrin("int32", VMLADAV, *flags, total, left, right)
+    if instruction.intrinsic == SMLAD:
+        for pairs in zip(_even_and_odd_bytes(left), _even_and_odd_bytes(right), strict=True):
+            total = tirx.call_llvm_pure_intrin("int32", SMLAD, *pairs, total)
+        return total
     if instruction.intrinsic:
         name = instruction.intrinsic.format(bits=32 * count)
         signed = scalars.reinterpret(left, dtype_of(right))  # LLVM's types have no sign
@@ -44,6 +53,13 @@ def dot_step(instruction: DotInstruction, total: Expr, left: Expr, right: Expr) 
     products = scalars.cast(left, "int32") * scalars.cast(right, "int32")
     terms = (shuffle([products], range(first, depth * count, depth)) for first in range(depth))
     return total + functools.reduce(operator.add, terms)
+
+
+def _even_and_odd_bytes(terms: Expr) -> list[Expr]:
+    """Widen four bytes to two words, each of which holds two int16."""
+    word = as_words(terms)
+    rotated = tirx.call_llvm_pure_intrin("int32", "llvm.fshr", word, word, scalars.like(word, 8))
+    return [tirx.call_llvm_pure_intrin("int32", "llvm.arm.sxtb16", x) for x in (word, rotated)]
 
 
 def _pair_sums(instruction: ShortDotInstruction, left: Expr, right: Expr) -> Expr:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 
+from tvm import tirx
+
 from ....codegen import scalars
 from ....codegen.expressions import (
     Element,
@@ -18,11 +20,15 @@ from ....codegen.expressions import (
     lanes,
     least,
     ravel,
+    vector,
+    widest,
+    width,
 )
 from ....codegen.formulas import Formula, reshaped_index
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Dim, Node, Value, ops, types, uniform
 from ..processor import Cpu
+from ..rewrites.requantize import is_rounding_product
 from .approximations import VECTOR_FUNCTIONS
 from .tiles import prefetch
 
@@ -33,7 +39,8 @@ class Group:
         self.nodes, (self.result,) = op.body.nodes, op.body.results
         self.kernel = Kernel([self.result.type], threaded=cpu.threaded)
         (self.output,) = self.kernel.outputs
-        self.lanes = cpu.lanes() if all(map(_has_vector_form, self.nodes)) else 1
+        is_vectorized = cpu.has_vectors and all(map(_has_vector_form, self.nodes))
+        self.lanes = cpu.lanes() if is_vectorized else 1
         self._inner = {node.outputs[0] for node in self.nodes}
         self._contiguous_axes: dict[Value, int | None] = {}
         self._inputs = {x: self.kernel.input(x) for x in op.body.captures if not x.type.is_static}
@@ -63,11 +70,24 @@ class Group:
                 if source is None:
                     assert value.node is not None
                     operands = [lambda i, x=x: at(x, i) for x in value.operands]
-                    source = Formula(self.kernel, value.node, operands, VECTOR_FUNCTIONS)
+                    source = self._formula(value.node, operands)
                 known[key] = self.kernel.let(source(index)), index
             return known[key][0]
 
         return at(value, index)
+
+    def _formula(self, node: Node, operands: Sequence[Element]) -> Element:
+        formula = Formula(self.kernel, node, operands, VECTOR_FUNCTIONS)
+        if not (intrinsic := self.cpu.rounding_product) or not is_rounding_product(node):
+            return formula
+
+        def product(index: Index) -> Expr:
+            x, factor = widest(*formula.broadcast([*index])[:2])
+            if width(x) != self.cpu.lanes():
+                return formula(index)
+            return tirx.call_llvm_pure_intrin(vector("int32", width(x)), intrinsic, x, factor)
+
+        return product
 
     def wide(self, value: Value, index: Index) -> Expr:
         return scalars.widen(self.element(value, index), value.dtype)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -35,6 +36,7 @@ from ....plan import Packed
 from ..work import estimate, fewest, is_large
 from .direct import FEW_ROWS, DirectProduct
 from .group import Group, flat_index
+from .row_sums import RowSums
 from .tiles import Arithmetic, Tile, pack_panels, prefetch_share
 
 _CACHED_BYTES = 300_000  # weights that stay in the second-level cache beside the activations
@@ -91,7 +93,7 @@ def write_dot(group: Group, op: ops.Dot, a: Value, b: Value) -> None:
     count = kernel.size(dims.product(rows))
     may_be_few = fewest(*rows) <= FEW_ROWS and arithmetic.dtype == FLOAT32
     if b.made_by(ops.Constant) or not may_be_few:
-        return _Multiplication(group, product).write()
+        return _multiply(group, product)
     if isinstance(count, int):
         return _multiply_directly(group, product, a)
     with kernel.when(count <= FEW_ROWS):
@@ -179,7 +181,30 @@ def write_conv(group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
         row_indexer(group, 0, rows),
         write,
     )
-    _Multiplication(group, product).write()
+    _multiply(group, product)
+
+
+def _multiply(group: Group, product: _Product) -> None:
+    if product.arithmetic.copied:
+        return _multiply_row_by_row(group, product)
+    return _Multiplication(group, product).write()
+
+
+def _multiply_row_by_row(group: Group, product: _Product) -> None:
+    """With a microcontroller's dot instruction, which needs the terms of a row side by side."""
+    kernel, instruction, unit = group.kernel, product.arithmetic.instruction, product.arithmetic.loaded
+    assert instruction is not None
+    *depth, columns = dims.as_ints([*product.depth, product.columns])
+    sums = RowSums(kernel, instruction, math.prod(depth) * unit, columns)
+    weights = sums.packed(product.right, product.batch, product.as_matrices)
+    batches, rows = kernel.shape(product.batch), kernel.size(dims.product(product.rows))
+    with kernel.loops([*batches, rows]) as (*batch, row):
+        terms = product.left(batch, row)
+        with kernel.loops(depth) as step:
+            sums.terms[lanes(ravel(step, depth) * unit, unit)] = terms(step)
+        sums.multiply(weights.row(ravel(batch, batches)))
+        index = [*map(kernel.let, product.row_index(row))]
+        group.sweep([columns], lambda j: product.write(batch, index, j[0], sums.totals(j)))
 
 
 @dataclass(frozen=True)
@@ -313,7 +338,8 @@ def _packed(group: Group, product: _Product, tile: Tile) -> Memory:
     steps = dims.product(product.depth) * product.arithmetic.steps
     shape = (dims.product(product.batch), panels, steps, tile.columns, unit)
     dtype, instruction = product.right.dtype, product.arithmetic.instruction
-    if instruction and fewest(*product.rows) > 2 * tile.rows:  # widen once, not in each tile
+    is_reused = fewest(*product.rows) > 2 * tile.rows
+    if instruction and is_reused and not group.cpu.keeps_weights_small:  # Widen them only once.
         dtype = instruction.right
     pack = functools.partial(_as_panels, product.as_matrices, tile.columns, unit, dtype)
     return group.kernel.input(Packed(product.right, TensorType(dtype, shape), "panels", pack))

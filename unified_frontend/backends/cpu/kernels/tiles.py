@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -24,7 +25,7 @@ from ....codegen.expressions import (
     vector,
 )
 from ....codegen.kernel import Kernel, Memory
-from ....ir import Array, Dim, DType, ops, types
+from ....ir import Array, Dim, DType, dims, ops, types
 from ..instructions import DotInstruction
 from ..processor import Cpu
 from .dots import dot_step, one_word
@@ -41,6 +42,8 @@ class Arithmetic:
     instruction: DotInstruction | None = None
     steps: int = 1
     """For how many steps the left operand is loaded at once."""
+    copied: int | None = None
+    """For a scalar dot instruction, how many terms of the left operand are copied at once."""
 
     @staticmethod
     def of(cpu: Cpu, op: ops.Conv | ops.Dot, left: DType, right: DType, run: Dim) -> Arithmetic:
@@ -48,6 +51,8 @@ class Arithmetic:
         if not op.widens:
             return Arithmetic(right)
         instruction = next(dot for dot in cpu.dots_for(right) if dot.left == left)
+        if instruction.lanes == 1:
+            return Arithmetic(right, instruction, copied=math.gcd(*dims.as_ints([run]), 16))
         if not instruction.picks_lane:
             return Arithmetic(right, instruction)
         steps = next(n for n in (4, 2, 1) if run % (n * instruction.depth) == 0)
@@ -55,7 +60,7 @@ class Arithmetic:
 
     @property
     def loaded(self) -> int:
-        return self.depth * self.steps
+        return self.copied or self.depth * self.steps
 
     @property
     def rows(self) -> int:

@@ -65,11 +65,12 @@ def write_pool(group: Group, op: ops.ReduceWindow, x: Value, initial: Value) -> 
 
 
 def write_depthwise(group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
-    """It sums in the weights' type: `integer_products` gives integers float weights."""
-    dtype = types.accumulator(weights.dtype)
+    """It sums in the weights' type, since `integer_products` may give integers float weights."""
+    is_narrow = op.widens and types.is_integer(weights.dtype)
+    dtype = types.INT32 if is_narrow else types.accumulator(weights.dtype)
 
     def weighted(tap: Point, channels: Position) -> Step:
-        weight = group.wide(weights, [*tap, 0, channels])
+        weight = scalars.cast(group.wide(weights, [*tap, 0, channels]), dtype.name)
         return lambda total, element: scalars.cast(element, dtype.name) * weight + total
 
     _slide(group, x, op.window, scalars.number(0, dtype), weighted)

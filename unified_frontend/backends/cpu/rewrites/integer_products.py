@@ -31,7 +31,7 @@ def integer_products(cpu: Cpu) -> Pass:
         if source is None or weights is None or not centered.fits(weights, np.int16):
             return None
         if isinstance(op, ops.Conv) and is_depthwise:
-            return _depthwise(op, x, weights)
+            return _depthwise(cpu, op, x, weights)
         if split := _split_into_bytes(cpu, op, source[0].dtype, weights):
             small, offset, ones = split
             main, sums = (_product(cpu, op, *source, ops.constant(each)) for each in (small, ones))
@@ -51,9 +51,10 @@ def _product(cpu: Cpu, op: ops.Conv | ops.Dot, x: Value, zero_point: Value, w: V
     if instruction.left.itemsize == 1:
         x, zero_point = centered.as_bytes(x, zero_point, instruction.left)
     x = ops.cast(x, instruction.left)
+    depth = instruction.depth if instruction.lanes > 1 else 1  # `RowSums` pads each row itself.
     if isinstance(op, ops.Dot):
-        return as_matrices(op, x, w, lambda a, b: _dot(a, b, zero_point, instruction.depth))
-    return _conv(op, x, w, zero_point, instruction.depth)
+        return as_matrices(op, x, w, lambda a, b: _dot(a, b, zero_point, depth))
+    return _conv(op, x, w, zero_point, depth)
 
 
 def _is_exact(instruction: DotInstruction, w: Value) -> bool:
@@ -86,9 +87,9 @@ def _split_into_bytes(
     return (weights - offset).astype(dtype), offset, ones
 
 
-def _depthwise(op: ops.Conv, x: Value, weights: Array) -> Value | None:
-    """Its kernel sums in float32, which has fused products, and is exact below 2**24."""
-    kernel = ops.constant(weights.astype(FLOAT32))
+def _depthwise(cpu: Cpu, op: ops.Conv, x: Value, weights: Array) -> Value | None:
+    """Float weights make it sum in float32, which has fused products, and is exact below 2**24."""
+    kernel = _narrowed(weights) if cpu.keeps_weights_small else ops.constant(weights.astype(FLOAT32))
     largest = 255 * np.abs(weights).reshape(-1, weights.shape[-1]).sum(0).max()
     is_exact = ops.is_depthwise(op, x, kernel) and largest < 2**24
     return replace(op, widens=True)(x, kernel) if is_exact else None

@@ -1,20 +1,24 @@
-"""Writes gemmlowp's two roundings with one 64-bit product, and all else in 32 bits.
+"""Writes `Requantize` in the arithmetic that a CPU is fastest at. Each rule keeps its bits.
 
-Both rules give the bits of `Requantize(Rounding.TWICE)`.
+gemmlowp's two roundings take one 64-bit product, and all else has 32 bits.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from ....ir import Array, Fn, Value, contents, ops
+from ....ir import Array, Fn, Node, Value, contents, ops, uniform
 from ....ir.patterns import Rules, call, const, made_by, number, rule, var
 from ....ir.types import INT32, INT64
 from ....passes import Pass
+from ..processor import Cpu
 
 _TWICE = made_by(
     ops.Requantize, var("x").of(INT32), const("multiplier"), const("shift"), name="op"
 ).where(lambda _, match: match["op"].rounding is ops.Rounding.TWICE)
+_IN_DOUBLES = made_by(ops.Requantize, var("x").of(INT32), const("scale"), name="op").where(
+    lambda _, match: match["op"].rounding is ops.Rounding.FLOAT64_AWAY
+)
 _OFFSET = (_TWICE.read_once() + number("offset").named("zero_point")).read_once()
 
 
@@ -65,6 +69,37 @@ def _general(x: Value, multiplier: Value, shift: Value) -> Value | None:
     return Fn.SHR(((high + downwards) >> places - rounds) + rounds, rounds)
 
 
+def is_rounding_product(node: Node) -> bool:
+    """Whether it is the product of `_general`, whose multiplier is never negative."""
+    return node.op == ops.HighProduct(31) and uniform(node.inputs[2]) == 2**30
+
+
+@rule(_IN_DOUBLES)
+def _without_doubles(x: Value, scale: Value) -> Value | None:
+    """round(double(x) * scale) → the 84-bit product of |x| and the scale's mantissa, rounded twice
+
+    A double would round the product up to a tie if it lacked at most half of its last place.
+    """
+    scales = contents(scale)
+    if scales is None or not 2**-42 < scales.min() <= scales.max() < 1:
+        return None
+    fraction, exponent = np.frexp(scales)
+    upper, lower = (part.astype(INT64) for part in np.divmod(fraction * 2**53, 2**32))
+    magnitude = Fn.ABS(ops.cast(x, INT64))
+    low = magnitude * lower
+    high = magnitude * upper + (low >> 32)
+    half_place = 2**42 >> Fn.LEADING_ZEROS(high)
+    high += ((low & 2**32 - 1) + half_place) >> 32
+    result = ops.cast(((high >> (20 - exponent).astype(INT64)) + 1) >> 1, INT32)
+    return ops.where(x < 0, -result, result)
+
+
+def requantize_passes(cpu: Cpu) -> list[Pass]:
+    passes = [short_requantize] if cpu.rounding_product else [rectified_requantize, short_requantize]
+    return passes if cpu.has_fast_doubles else [*passes, integer_requantize]
+
+
+integer_requantize = Pass("integer_requantize", Rules(_without_doubles))
 rectified_requantize = Pass("rectified_requantize", Rules(_rectified))
 """Goes first, since the other would replace the `Requantize` before its clamp is seen."""
 short_requantize = Pass("short_requantize", Rules(_general))
