@@ -178,6 +178,8 @@ def _as_llvm(functions: Mapping[str, Any], target: Target) -> str:
     # TVM cannot leave out debug records, or its own conversions of halves, and both slow clang
     # down. Clang drops records of another version, and unused `linkonce` functions.
     text = text.replace('"Debug Info Version", i32 3', '"Debug Info Version", i32 0')
-    if target.is_bare_metal:  # Otherwise the firmware would link an unwinder.
+    if target.is_bare_metal:
+        # Aligning the stack would take a register, and unwinding would link a library.
+        text = re.sub(r", align (16|32|64|128)\b", ", align 8", text)
         text = re.sub(r"^(attributes #\d+ = \{)", r"\1 nounwind", text, flags=re.MULTILINE)
     return text.replace("define weak ", "define linkonce ") if target.converts_halves else text

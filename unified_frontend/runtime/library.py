@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import _ctypes
+import contextlib
+import ctypes
 import itertools
 import os
+import sys
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +22,8 @@ from .interface import Interface
 
 T = TypeVar("T")
 _load_numbers = itertools.count(1)
+_DLL_PREFIX = "unified-frontend-"
+_SECONDS_TO_LOAD = 60  # Another process may be about to load a DLL that is newer.
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,8 @@ class Library:
     def load(self, open_path: Callable[[str], T]) -> T:
         """Give the code a path that no library has had, since `dlopen` knows one by its path."""
         try:
+            if sys.platform == "win32":
+                return open_path(_written_dll(self.code))
             if not hasattr(os, "memfd_create"):
                 with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
                     Path(folder, "model.so").write_bytes(self.code)
@@ -53,3 +62,23 @@ class Library:
                 return open_path(f"/proc/self/fd/{detour}{copy.fileno()}")
         except (OSError, RuntimeError) as error:
             raise FrontendError(f"it cannot be loaded: {error}") from error
+
+
+def unload(code: ctypes.CDLL) -> None:
+    if sys.platform == "win32":
+        _ctypes.FreeLibrary(code._handle)
+        with contextlib.suppress(OSError):
+            os.unlink(code._name)
+    else:
+        _ctypes.dlclose(code._handle)
+
+
+def _written_dll(code: bytes) -> str:
+    """Windows cannot delete a loaded DLL, so this deletes those that ended processes have left."""
+    for path in Path(tempfile.gettempdir()).glob(f"{_DLL_PREFIX}*.dll"):
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > _SECONDS_TO_LOAD:
+                path.unlink()
+    with tempfile.NamedTemporaryFile(prefix=_DLL_PREFIX, suffix=".dll", delete=False) as file:
+        file.write(code)
+    return file.name

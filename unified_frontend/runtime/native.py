@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _ctypes
 import ctypes
 import itertools
 import math
@@ -23,7 +22,7 @@ from .abi import Status
 from .engine import Function
 from .inputs import OnDevice, checked
 from .interface import Signature
-from .library import Library
+from .library import Library, unload
 
 _DENSE_AND_ALIGNED = 0x101  # NumPy's flags for that
 
@@ -81,7 +80,7 @@ def _unload(code: ctypes.CDLL, contexts: Sequence[_Context], pool: Array | None)
         code.uf_free_memory(context.pointer)
     if pool is not None:
         code.uf_close_pool(pool.ctypes)
-    _ctypes.dlclose(code._handle)
+    unload(code)
 
 
 class _Context:

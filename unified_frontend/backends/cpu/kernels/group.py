@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 
-from tvm import tirx
-
 from ....codegen import scalars
 from ....codegen.expressions import (
     Element,
@@ -20,16 +18,13 @@ from ....codegen.expressions import (
     lanes,
     least,
     ravel,
-    vector,
-    widest,
-    width,
 )
 from ....codegen.formulas import Formula, reshaped_index
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Dim, Node, Value, ops, types, uniform
 from ..processor import Cpu
-from ..rewrites.requantize import is_rounding_product
 from .approximations import VECTOR_FUNCTIONS
+from .intrinsics import with_intrinsics
 from .tiles import prefetch
 
 
@@ -70,24 +65,12 @@ class Group:
                 if source is None:
                     assert value.node is not None
                     operands = [lambda i, x=x: at(x, i) for x in value.operands]
-                    source = self._formula(value.node, operands)
+                    formula = Formula(self.kernel, value.node, operands, VECTOR_FUNCTIONS)
+                    source = with_intrinsics(self.cpu, value.node, formula)
                 known[key] = self.kernel.let(source(index)), index
             return known[key][0]
 
         return at(value, index)
-
-    def _formula(self, node: Node, operands: Sequence[Element]) -> Element:
-        formula = Formula(self.kernel, node, operands, VECTOR_FUNCTIONS)
-        if not (intrinsic := self.cpu.rounding_product) or not is_rounding_product(node):
-            return formula
-
-        def product(index: Index) -> Expr:
-            x, factor = widest(*formula.broadcast([*index])[:2])
-            if width(x) != self.cpu.lanes():
-                return formula(index)
-            return tirx.call_llvm_pure_intrin(vector("int32", width(x)), intrinsic, x, factor)
-
-        return product
 
     def wide(self, value: Value, index: Index) -> Expr:
         return scalars.widen(self.element(value, index), value.dtype)

@@ -46,7 +46,8 @@ class RowSums:
 
     def multiply(self, weights: Memory) -> None:
         kernel, instruction, unit = self._kernel, self._instruction, self._instruction.depth
-        unrolled = next(count for count in (4, 3, 2, 1) if self._steps % count == 0)
+        # Terms that fit a word are in general registers, which unrolling would make LLVM spill.
+        unrolled = next(n for n in (4, 3, 2, 1) if self._steps % n == 0) if unit > 4 else 1
         with kernel.loop(self._panels) as panel:
             totals = [kernel.variable(scalars.number(0, INT32)) for _ in range(self._width)]
             with kernel.loop(self._steps // unrolled) as block:

@@ -25,6 +25,7 @@ from ....codegen import expressions, scalars
 from ....codegen.expressions import (
     Expr,
     Int,
+    Lanes,
     Point,
     Position,
     dtype_of,
@@ -73,11 +74,19 @@ def write_depthwise(group: Group, op: ops.Conv, x: Value, weights: Value) -> Non
         weight = scalars.cast(group.wide(weights, [*tap, 0, channels]), dtype.name)
         return lambda total, element: scalars.cast(element, dtype.name) * weight + total
 
-    _slide(group, x, op.window, scalars.number(0, dtype), weighted)
+    # Without vectors, several channels still share the checks of each tap at the edges.
+    is_shared = not group.cpu.has_vectors and x.shape[-1] % group.cpu.lanes() == 0
+    edge_lanes = group.cpu.lanes() if is_shared else None
+    _slide(group, x, op.window, scalars.number(0, dtype), weighted, edge_lanes)
 
 
 def _slide(
-    group: Group, x: Value, window: Window, fill: Expr, step_for: Callable[[Point, Position], Step]
+    group: Group,
+    x: Value,
+    window: Window,
+    fill: Expr,
+    step_for: Callable[[Point, Position], Step],
+    edge_lanes: int | None = None,
 ) -> None:
     """`fill` starts each total. Padding is skipped, so it must be the identity."""
     assert group.anchor is not None
@@ -112,10 +121,17 @@ def _slide(
         for slot, total in enumerate(totals):
             held.store([slot, vector], total.value)
         with kernel.loop(count) as i:
-            group.write([*row, first + i, lanes], held([i, vector]))
+            if group.lanes == 1 and isinstance(lanes, Lanes):
+                with kernel.loop(lanes.count) as j:
+                    group.write([*row, first + i, lanes.base + j], held([i, j]))
+            else:
+                group.write([*row, first + i, lanes], held([i, vector]))
 
     def blocks(row: Point, first: Int, count: int, is_inside: bool) -> None:
-        group.sweep([channels], lambda lanes: block(row, first, count, is_inside, *lanes))
+        if edge_lanes and not is_inside:
+            group.strips(channels, lambda lanes: block(row, first, count, False, lanes), edge_lanes)
+        else:
+            group.sweep([channels], lambda lanes: block(row, first, count, is_inside, *lanes))
 
     begin = least(kernel.size(dims.maximum(dims.ceil_div(last.low, last.stride), 0)), positions)
     reach = (x.shape[-2] + last.low - last.extent) // last.stride + 1
