@@ -6,30 +6,16 @@ import shutil
 import jax
 import jax.numpy as jnp
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 
 import unified_frontend as uf
 from tests.backends.cpu.selection import assembly
 from tests.exporting.programs import example, program
+from tests.exporting.subjects import convolutions
 from tests.models import NETWORKS, X, accumulator, onnx_network, onnx_text
 from tests.support import assert_same
 from unified_frontend.testing import TFLiteBuilder
-
-
-def convolutions(batch="1"):
-    """Its kernels run in parallel, and take scratch memory that is too large for the stack."""
-    model = onnx_text(f"""g (float[{batch}, 32, 24, 24] x) => (float[{batch}, 32, 24, 24] y) {{
-        a = Conv<pads=[1, 1, 1, 1]>(x, w)
-        b = Relu(a)
-        y = Conv<pads=[1, 1, 1, 1]>(b, w)
-    }}""")
-    random = np.random.default_rng(0)
-    weights = random.normal(0, 0.05, (32, 32, 3, 3)).astype("float32")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
-    x = random.normal(size=(1 if batch == "1" else 3, 32, 24, 24)).astype("float32")
-    return model, x, onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
 
 
 @pytest.mark.parametrize("format", NETWORKS)
@@ -290,6 +276,7 @@ def test_android_code_leaves_the_reserved_register_alone():
     [
         ("(float[4] x) => (float[4] y) { y = Abs(x) }", {"name": "../a"}, "C identifier"),
         ("(float[4] x) => (float[4] y) { y = Abs(x) }", {"target": "cuda"}, "for a CPU"),
+        ("(float x) => (float y) { y = Abs(x) }", {"target": "wasm", "threads": 2}, "only one"),
     ],
 )
 def test_refusals(signature, options, message, tmp_path):
@@ -304,4 +291,6 @@ def test_the_command(command, tmp_path):
         "keywords.h",
         "keywords.a",
         "example.c",
+        "self_test.c",
+        "CMakeLists.txt",
     }

@@ -178,6 +178,7 @@ def _as_llvm(functions: Mapping[str, Any], target: Target) -> str:
     # TVM cannot leave out debug records, or its own conversions of halves, and both slow clang
     # down. Clang drops records of another version, and unused `linkonce` functions.
     text = text.replace('"Debug Info Version", i32 3', '"Debug Info Version", i32 0')
+    text = text.replace(" dllexport ", " ")  # A program for Windows would export each kernel.
     if target.is_bare_metal:
         # Aligning the stack would take a register, and unwinding would link a library.
         text = re.sub(r", align (16|32|64|128)\b", ", align 8", text)

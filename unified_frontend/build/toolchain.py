@@ -71,7 +71,14 @@ def shared_library(target: Target, objects: Mapping[str, bytes]) -> bytes:
         return _dll(target, objects)
     if target.system == "darwin":
         command = ["build-lib", "-dynamic", "-target", f"{target.architecture}-macos", "-lc"]
-        command += ["-fno-compiler-rt", "-fno-ubsan-rt", "-fstrip", "--name", "model", "-femit-bin=model"]
+        command += [
+            "-fno-compiler-rt",
+            "-fno-ubsan-rt",
+            "-fstrip",
+            "--name",
+            "model",
+            "-femit-bin=model",
+        ]
     else:
         command = ["ld.lld", "-shared", "-Bsymbolic", "--strip-debug", "-o", "model"]
     return _combined(target, command, objects)
@@ -97,7 +104,7 @@ def webassembly(target: Target, objects: Mapping[str, bytes]) -> bytes:
 
 
 def archive(target: Target, objects: Mapping[str, bytes]) -> bytes:
-    kind = {"darwin": "darwin", "windows": "coff"}.get(target.system, "gnu")
+    kind = {"darwin": "darwin", "ios": "darwin", "windows": "coff"}.get(target.system, "gnu")
     return _combined(target, ["ar", f"--format={kind}", "rcs", "model"], objects)
 
 
@@ -149,7 +156,9 @@ def _folder(files: Mapping[str, bytes | memoryview]) -> Iterator[Path]:
 
 @contextmanager
 def _running(command: Sequence[str], folder: Path, outputs: Sequence[str]) -> Iterator[None]:
-    environment = os.environ | dict.fromkeys(["ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"], str(folder))
+    environment = os.environ | dict.fromkeys(
+        ["ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"], str(folder)
+    )
     with tempfile.TemporaryFile("w+", errors="replace", dir=folder) as log:
         process = subprocess.Popen(
             [_ZIG, *command], cwd=folder, env=environment, stdout=log, stderr=log

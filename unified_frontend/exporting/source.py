@@ -96,7 +96,9 @@ static uf_context context_in(char *workspace, size_t bytes, uf_thread *threads) 
 
 def source(library: Library) -> str:
     name, failures = library.name, library.code.failures
-    rows = (f"{{{c_string(x.message)}, {'NO_ROOM' if x.capacity else 'BAD_INPUT'}}}" for x in failures)
+    rows = (
+        f"{{{c_string(x.message)}, {'NO_ROOM' if x.capacity else 'BAD_INPUT'}}}" for x in failures
+    )
     lines = [
         library.code.entry_source(),
         f'#include "{name}.h"',

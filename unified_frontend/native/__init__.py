@@ -10,4 +10,13 @@ from .sizes import SizeWriter
 SOURCES = Path(__file__).parent
 """The folder with `support.h` and the C files."""
 
-__all__ = ["MATH_FUNCTIONS", "SOURCES", "Entry", "EntryWriter", "KernelCall", "Routine", "SizeWriter", "as_routine"]
+__all__ = [
+    "MATH_FUNCTIONS",
+    "SOURCES",
+    "Entry",
+    "EntryWriter",
+    "KernelCall",
+    "Routine",
+    "SizeWriter",
+    "as_routine",
+]

@@ -46,7 +46,9 @@ KERNELS = (
     AnchorKernel("matmul", ops.Dot, products.write_dot),
     AnchorKernel("compressed", ops.PanelDot, compressed.write_panel_dot),
     AnchorKernel("depthwise", ops.Conv, windows.write_depthwise, ops.is_depthwise),
-    AnchorKernel("winograd", ops.Conv, winograd.write_winograd, winograd.pays_off, enlarges_weights=True),
+    AnchorKernel(
+        "winograd", ops.Conv, winograd.write_winograd, winograd.pays_off, enlarges_weights=True
+    ),
     AnchorKernel("conv", ops.Conv, products.write_conv),
     AnchorKernel("attention", ops.Attention, attention.write_attention, attention.is_supported),
     AnchorKernel("pool", ops.ReduceWindow, windows.write_pool, windows.is_pool),

@@ -10,7 +10,14 @@ from tvm import tirx
 
 from ....codegen import scalars
 from ....codegen.expressions import Expr, dtype_of, shuffle, splat, vector, width
-from ..instructions import SHORT_DOT_INSTRUCTIONS, SMLAD, VMLADAV, WASM_DOT, DotInstruction, ShortDotInstruction
+from ..instructions import (
+    SHORT_DOT_INSTRUCTIONS,
+    SMLAD,
+    VMLADAV,
+    WASM_DOT,
+    DotInstruction,
+    ShortDotInstruction,
+)
 
 
 def as_words(x: Expr) -> Expr:

@@ -192,7 +192,11 @@ def _multiply(group: Group, product: _Product) -> None:
 
 def _multiply_row_by_row(group: Group, product: _Product) -> None:
     """With a microcontroller's dot instruction, which needs the terms of a row side by side."""
-    kernel, instruction, unit = group.kernel, product.arithmetic.instruction, product.arithmetic.loaded
+    kernel, instruction, unit = (
+        group.kernel,
+        product.arithmetic.instruction,
+        product.arithmetic.loaded,
+    )
     assert instruction is not None
     *depth, columns = dims.as_ints([*product.depth, product.columns])
     sums = RowSums(kernel, instruction, math.prod(depth) * unit, columns)

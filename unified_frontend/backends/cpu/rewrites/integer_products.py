@@ -89,7 +89,9 @@ def _split_into_bytes(
 
 def _depthwise(cpu: Cpu, op: ops.Conv, x: Value, weights: Array) -> Value | None:
     """Float weights make it sum in float32, which has fused products, and is exact below 2**24."""
-    kernel = _narrowed(weights) if cpu.keeps_weights_small else ops.constant(weights.astype(FLOAT32))
+    kernel = (
+        _narrowed(weights) if cpu.keeps_weights_small else ops.constant(weights.astype(FLOAT32))
+    )
     largest = 255 * np.abs(weights).reshape(-1, weights.shape[-1]).sum(0).max()
     is_exact = ops.is_depthwise(op, x, kernel) and largest < 2**24
     return replace(op, widens=True)(x, kernel) if is_exact else None

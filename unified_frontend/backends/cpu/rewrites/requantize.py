@@ -95,7 +95,9 @@ def _without_doubles(x: Value, scale: Value) -> Value | None:
 
 
 def requantize_passes(cpu: Cpu) -> list[Pass]:
-    passes = [short_requantize] if cpu.rounding_product else [rectified_requantize, short_requantize]
+    passes = (
+        [short_requantize] if cpu.rounding_product else [rectified_requantize, short_requantize]
+    )
     return passes if cpu.has_fast_doubles else [*passes, integer_requantize]
 
 
