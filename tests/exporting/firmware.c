@@ -5,6 +5,13 @@
 
 void _start(void);
 
+// The heap follows the data. QEMU may have put the stack in another bank of memory.
+void *_sbrk(int bytes) {
+  extern char end[];
+  static char *top = end;
+  return (top += bytes) - bytes;
+}
+
 static void fault(void) { exit(3); }
 
 static void reset(void) {

@@ -8,7 +8,6 @@ import os
 import threading
 
 import numpy as np
-import onnx
 import pytest
 
 import unified_frontend as uf
@@ -119,9 +118,9 @@ def test_the_math_functions_that_javascript_lacks(tmp_path):
 @pytest.mark.slow
 def test_a_loop_that_never_ends_on_random_inputs_does_not_stop_the_export(tmp_path):
     model = onnx_text("""g (float x) => (float y) { y = Loop ("", "", x)
-        <body = b (int64 i, bool c, float a) => (bool d, float z) <float end = {99}, float one = {1}> {
+        <body = b (int64 i, bool c, float a) => (bool d, float z)
+            <float end = {99}, float one = {1}> {
             z = Add(a, one)  same = Equal(z, end)  d = Not(same) }> }""")
-    onnx.checker.check_model(model)
     uf.export(model, tmp_path, target="wasm")
     text = """
     console.log((await model.run({ x: tensor(Float32Array, [], [90]) })).y.data[0]);

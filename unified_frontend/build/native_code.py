@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from ..plan.printer import show
 from ..system import dump, progress
 from . import toolchain
 from .cache import Store, keys
+from .llvm_text import corrected
 from .targets import Target
 
 _SUPPORT_OBJECTS: dict[str, bytes] = {}
@@ -174,13 +174,5 @@ def _as_llvm(functions: Mapping[str, Any], target: Target) -> str:
         {x: f.with_attr({**attributes, "global_symbol": x}) for x, f in functions.items()}
     )
     build = tvm.get_global_func("target.build.llvm")
-    text: str = build(tirx.transform.LowerIntrin()(module), target.unoptimized).inspect_source("ll")
-    # TVM cannot leave out debug records, or its own conversions of halves, and both slow clang
-    # down. Clang drops records of another version, and unused `linkonce` functions.
-    text = text.replace('"Debug Info Version", i32 3', '"Debug Info Version", i32 0')
-    text = text.replace(" dllexport ", " ")  # A program for Windows would export each kernel.
-    if target.is_bare_metal:
-        # Aligning the stack would take a register, and unwinding would link a library.
-        text = re.sub(r", align (16|32|64|128)\b", ", align 8", text)
-        text = re.sub(r"^(attributes #\d+ = \{)", r"\1 nounwind", text, flags=re.MULTILINE)
-    return text.replace("define weak ", "define linkonce ") if target.converts_halves else text
+    built = build(tirx.transform.LowerIntrin()(module), target.unoptimized)
+    return corrected(built.inspect_source("ll"), target)

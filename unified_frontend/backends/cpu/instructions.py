@@ -41,7 +41,7 @@ class DotInstruction:
     """The type of the weights."""
     depth: int
     lanes: int
-    """The most that it takes. It has a form for each power of two from 4 up to this, unless it is 1."""
+    """The most that it takes. A vector form exists for each power of two from 4 up to this."""
     intrinsic: str | None
     """LLVM's name for `(total, left, right)`, with a field for the `bits` of a vector."""
     rows: int = 1

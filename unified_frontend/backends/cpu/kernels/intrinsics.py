@@ -17,9 +17,8 @@ def with_intrinsics(cpu: Cpu, node: Node, formula: Formula) -> Element:
 
     def rounding_product(index: Index) -> Expr:
         x, factor = widest(*formula.broadcast([*index])[:2])
-        if width(x) != cpu.lanes():
+        if (name := cpu.rounding_product) is None or width(x) != cpu.lanes():
             return formula(index)
-        name = cpu.rounding_product
         return tirx.call_llvm_pure_intrin(vector("int32", width(x)), name, x, factor)
 
     def leading_zeros(index: Index) -> Expr:

@@ -122,8 +122,8 @@ def _slide(
             held.store([slot, vector], total.value)
         with kernel.loop(count) as i:
             if group.lanes == 1 and isinstance(lanes, Lanes):
-                with kernel.loop(lanes.count) as j:
-                    group.write([*row, first + i, lanes.base + j], held([i, j]))
+                with kernel.loop(lanes.count) as lane:
+                    group.write([*row, first + i, lanes.base + lane], held([i, lane]))
             else:
                 group.write([*row, first + i, lanes], held([i, vector]))
 
