@@ -11,6 +11,7 @@ import unified_frontend as uf
 from tests.models import X, onnx_network, onnx_text
 from tests.support import assert_same
 from unified_frontend.interop.dlpack import _CODE_OFFSET
+from unified_frontend.interop.tensors import from_device
 
 
 class Strided:
@@ -80,3 +81,16 @@ def test_iterables_as_inputs():
 def test_what_is_no_list(options):
     with pytest.raises(uf.FrontendError, match=f"{next(iter(options))}="):
         uf.read(onnx_network(), **options)
+
+
+def test_a_cuda_producer_is_told_the_stream_that_will_read_its_tensor():
+    class OnCuda:
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def __dlpack__(self, stream=None):
+            self.stream = stream
+            return X.__dlpack__()
+
+    assert np.array_equal(np.from_dlpack(from_device(producer := OnCuda())), X)
+    assert producer.stream == 1

@@ -100,6 +100,16 @@ def test_a_decoder_goes_back_without_moving_its_cache(name):
     assert_same(model(**{name: x[::-1] for name, x in feed.items()}), [y[::-1]], atol=1e-5)
 
 
+@opencl.needed
+def test_a_gpu_writes_into_its_cache():
+    source = MODELS["concatenating"]()
+    model, places = uf.compile(source, carry=CARRY, target=opencl.target()), set()
+    for feed, expected in steps(source, [3, 1, 1]):
+        assert_same(model(**feed), expected, atol=1e-5)
+        places.add(tuple(x.data_ptr() for x in model._session._tensors.tensors[:2]))
+    assert len(places) == 1
+
+
 def test_sessions_run_at_once():
     summing = uf.compile(onnx_text(SUMMING % "past, x"), carry={"past": "present"})
 

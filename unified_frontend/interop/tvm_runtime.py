@@ -40,3 +40,9 @@ def has_device(device_type: int) -> bool:
 def synchronize(device: Any) -> None:
     """Wait until the device has done all that the default stream holds."""
     function("runtime.Device_StreamSync")(device, 0)
+
+
+def ensure_cuda_compiler() -> None:
+    """A CUDA model that was built without a GPU holds source, which TVM's Python has to compile."""
+    if not tvm_ffi.get_global_func("tvm_callback_cuda_compile", allow_missing=True):
+        importlib.import_module("tvm")

@@ -173,7 +173,8 @@ class _Function:
         self._starts = [*itertools.accumulate((len(x.shape) for x in outputs), initial=0)]
         self._given = [i for i, x in enumerate(outputs) if not x.is_result]
         self._dtypes = [np.dtype(outputs[i].dtype) for i in self._given]
-        self._shapes = [tuple(n or 0 for n in outputs[i].shape) for i in self._given]
+        self._first_shapes = [tuple(n or 0 for n in outputs[i].shape) for i in self._given]
+        self._shapes = self._first_shapes
         """The shapes that the outputs had last, which the next call tries first."""
         self._results = [(i, np.dtype(x.dtype)) for i, x in enumerate(outputs) if x.is_result]
         self._input_dtypes = [spec.dtype for spec in signature.inputs]
@@ -205,6 +206,9 @@ class _Function:
                 if not status:
                     break
                 self._mend(Status(status), context, inputs, state)
+        except MemoryError:
+            self._shapes = self._first_shapes  # Or the next call would try the same.
+            raise MemoryError("the call needs more memory than there is") from None
         finally:
             idle.append(context)
         if self._gives_arrays:
@@ -266,4 +270,4 @@ class _Function:
             case Status.INTERRUPTED:
                 raise context.raised.pop()
             case _:
-                raise MemoryError("the call needs more memory than there is")
+                raise MemoryError

@@ -35,6 +35,8 @@ class VmEngine:
         self._device = None if kind is None else tvm_ffi.device(kind, 0)
         self._keeps_outputs = outputs_on_device and kind is not None
         self._local = threading.local()  # A virtual machine runs one call at a time.
+        if library.platform.target["kind"] == "cuda":
+            tvm_runtime.ensure_cuda_compiler()
         load = tvm_runtime.function("ffi.Module.load_from_file.so")
         self._module = library.load(lambda path: load(path, "so"))
         weights = tvm_ffi.Array([self._on_device(borrow(x)) for x in library.weights])
