@@ -8,6 +8,7 @@ import pytest
 
 FOLDER = Path(__file__).parents[1] / "docs" / "tutorials"
 TUTORIALS = sorted(path for path in FOLDER.glob("*.py") if path.stem != "tuning")
+SLOW = {"in_the_browser", "on_a_microcontroller"}
 
 
 @pytest.mark.slow
@@ -16,7 +17,11 @@ def test_tuning():
     subprocess.run([sys.executable, FOLDER / "tuning.py"], check=True)
 
 
-@pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(x, marks=[pytest.mark.slow] if x.stem in SLOW else []) for x in TUTORIALS],
+    ids=lambda path: path.stem,
+)
 def test_tutorial(path):
     if path.stem == "export_and_deploy" and not shutil.which("cc"):
         pytest.skip("linking needs a C compiler")

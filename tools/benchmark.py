@@ -1,10 +1,11 @@
 """Prints the tables of docs/performance.md, and draws its chart.
 
     pip install ".[verify]" huggingface_hub matplotlib openvino torch timm transformers
-    python tools/benchmark.py [speed] [pytorch] [imports] [growth] [call] [--chart FILE.svg]
+    python tools/benchmark.py [speed] [pytorch] [imports] [growth] [call] [web] [boards]
 
 Each measurement has a process of its own, which is held to as many cores as it has threads, and
 has imported the libraries before the clock starts. It needs Linux and an idle machine.
+`web` needs Node and npm, and `boards` needs `arm-none-eabi-gcc` and `qemu-system-arm`.
 """
 
 import argparse
@@ -48,13 +49,13 @@ def seconds(action, repeat=1, timer=time.perf_counter):
     return min(timeit.repeat(action, gc.enable, timer, repeat=repeat, number=1))
 
 
-def models(options, suffixes=RUNTIMES):
+def models(options, suffixes=RUNTIMES, among=""):
     """The files of these formats, which are made once, and their inputs."""
     from benchmark_models import MODELS
 
     for name, make in MODELS.items():
         path = options.folder / name
-        if path.suffix not in suffixes:
+        if path.suffix not in suffixes or not re.search(among, name):
             continue
         if not path.exists():
             data, inputs = make()
@@ -217,8 +218,22 @@ def call(_):
     yield "two operators on four numbers", f"{apart(smallest_call) * 1e6:.1f}"
 
 
+def web(options):
+    from benchmark_exports import in_browsers
+
+    return in_browsers(models(options, [".onnx"], "MiniLM|Piper"), options.folder / "web")
+
+
+def boards(options):
+    from benchmark_exports import on_boards
+
+    return on_boards(models(options, [".tflite"], "Keyword|Autoencoder"))
+
+
 def main():
-    tables = {table.__name__: table for table in (speed, pytorch, imports, growth, call)}
+    tables = {
+        table.__name__: table for table in (speed, pytorch, imports, growth, call, web, boards)
+    }
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}; by default all")
     parser.add_argument("--match", default="", help="a regular expression for the models' names")

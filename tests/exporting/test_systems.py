@@ -105,6 +105,7 @@ def test_a_model_is_linked_and_saved_for_another_system(target, magic, tmp_path)
 
 
 @needs("cmake", "cc")
+@pytest.mark.slow
 def test_cmake_builds_a_self_test_that_notices_wrong_weights(tmp_path):
     uf.export(quantized(classifier)[0], tmp_path, name="m")
     library = bytearray((tmp_path / "m.a").read_bytes())

@@ -8,6 +8,8 @@ import os
 import threading
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 import unified_frontend as uf
@@ -103,6 +105,41 @@ def test_weights_of_4_bits_stay_packed(tmp_path):
     assert (tmp_path / "model.wasm").stat().st_size < layer.codes.size
     like = [np.zeros((7, len(layer.codes)), "float32")]
     layer.check(lambda x: as_webassembly(tmp_path, [x], like), 7, rounds=False)
+
+
+@pytest.mark.slow
+def test_a_4_bit_decoder_generates_with_its_cache_as_state(tmp_path):
+    product = "com.microsoft.MatMulNBits<K=128, N=128, bits=4, block_size=32>"
+    model = onnx_text(
+        f"""g (int64[1, n] ids, float[1, 2, p, 64] past_k, float[1, 2, p, 64] past_v)
+        => (float[1, n, 128] logits, float[1, 2, t, 64] present_k, float[1, 2, t, 64] present_v) {{
+        x = Gather(table, ids)  q = {product}(x, codes, scales)
+        mixed, present_k, present_v =
+            Attention<q_num_heads=2, kv_num_heads=2>(q, x, x, , past_k, past_v)
+        both = Add(mixed, x)  logits = {product}(both, codes, scales) }}""",
+        opset=23,
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    random = np.random.default_rng(0)
+    weights = {
+        "table": random.normal(size=(128, 128)).astype("float32"),
+        "codes": random.integers(256, size=(128, 4, 16), dtype="uint8"),
+        "scales": random.normal(0, 0.03, (128, 4)).astype("float32"),
+    }
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, y) for y, x in weights.items())
+    session, tokens = onnxruntime.InferenceSession(model.SerializeToString()), [5]
+    k = v = np.zeros((1, 2, 0, 64), "float32")
+    for _ in range(20):
+        logits, k, v = session.run(None, {"ids": np.int64([tokens[-1:]]), "past_k": k, "past_v": v})
+        tokens.append(logits.argmax())
+    uf.export(model, tmp_path, target="wasm", carry={"past_*": "present_*"})
+    text = """
+    model.selfTest();
+    for (let i = 0, token = 5; i < 20; i++) {
+      const { logits } = await model.run({ ids: tensor(BigInt64Array, [1, 1], [BigInt(token)]) });
+      console.log(token = logits.data.indexOf(Math.max(...logits.data)));
+    }"""
+    assert in_node(tmp_path, text) == [*map(str, tokens[1:])] and len({*tokens}) > 5
 
 
 @pytest.mark.slow
