@@ -8,7 +8,7 @@ from ...errors import check_cut
 from ...ir import Value
 from ..source import Source
 from ..translation import Translation
-from . import operators  # noqa: F401 (it fills the table)
+from . import bytecode, operators  # noqa: F401 (one loads jaxlib, and the other fills the table)
 from .exports import open_module
 from .interface import declare_inputs, declare_outputs, named_trees, output_names
 from .interpreter import Interpreter

@@ -10,6 +10,9 @@ import io
 import os
 import sys
 
+if sys.platform == "win32":
+    import jaxlib._jax  # noqa: F401 (it loads the DLL that the MLIR bindings cannot find)
+
 from jaxlib.mlir import ir
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext, _mlir
 from jaxlib.mlir.dialects import chlo, sdy, stablehlo
