@@ -221,7 +221,7 @@ def call(_):
 def web(options):
     from benchmark_exports import in_browsers
 
-    return in_browsers(models(options, [".onnx"], "MiniLM|Piper"), options.folder / "web")
+    return in_browsers(models(options, [".onnx"], "MiniLM"), options.folder / "web")
 
 
 def boards(options):

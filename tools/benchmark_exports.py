@@ -17,6 +17,7 @@ ort.env.wasm.numThreads = 1;
 const session = await ort.InferenceSession.create(readFileSync(job.model));
 const inputs = stored(job.shapes), feeds = Object.fromEntries(model.inputs.map(({ name, type }) =>
   [name, new ort.Tensor(type, inputs[name].data, inputs[name].dims)]));
+model.selfTest();
 const best = [Infinity, Infinity];
 for (let round = 0; round < 10; round++) {
   for (const [side, call] of [() => model.run(inputs), () => session.run(feeds)].entries()) {

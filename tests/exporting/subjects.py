@@ -1,5 +1,8 @@
 """Models for the tests of every target. Each comes with its inputs and its expected outputs."""
 
+import contextlib
+import itertools
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -7,6 +10,9 @@ import onnxruntime
 from tests.models import onnx_text
 from tests.readers.tflite.litert import litert
 from tests.readers.tflite.test_quantized import QuantizedSample
+from tests.support import graph_of, runner
+from unified_frontend.errors import ModelError
+from unified_frontend.ir import Fn, ops
 
 
 def with_outputs(model, *inputs):
@@ -61,5 +67,25 @@ def classifier(m):
 
     x = layer("CONV_2D", m.codes([1, 9, 7, 3]), [24, 3, 3, 3], fused_activation_function="RELU")
     x = layer("DEPTHWISE_CONV_2D", x, [1, 3, 3, 24], 3, stride_h=2)
-    x = layer("CONV_2D", x, [18, 1, 1, 24])
+    branches = [layer("CONV_2D", x, [18, size, size, 24]) for size in (1, 2)]
+    x = m.operator("ADD", branches, m.result(2))
     m.output(layer("FULLY_CONNECTED", x, [11, 18]))
+
+
+def every_function(dtypes):
+    """Each elementwise function on each of these types, with the evaluator's results."""
+
+    def results(*operands):
+        for x, fn in itertools.product(operands, Fn):
+            with contextlib.suppress(ModelError):  # It is not defined for this type.
+                if fn.arity < 3 and fn is not Fn.COMPLEX:
+                    yield fn(*(x, x + 1)[: fn.arity])
+
+    def joined(*operands):
+        values = [*results(*operands)]
+        kinds = dict.fromkeys(x.dtype for x in values)
+        return [ops.concat([x for x in values if x.dtype == kind], 0) for kind in kinds]
+
+    inputs = [np.array([-2.5, -0.3, 0.5, 1.7, 4.2]).astype(dtype) for dtype in dtypes]
+    program = graph_of(joined, *inputs)
+    return program, inputs, runner(program, "evaluate")(*inputs)

@@ -15,7 +15,7 @@ import pytest
 import unified_frontend as uf
 from tests.backends.cpu.kernels.test_compressed import Layer
 from tests.exporting.programs import as_webassembly, in_node, needs, run
-from tests.exporting.subjects import classifier, mixture, quantized
+from tests.exporting.subjects import classifier, every_function, mixture, quantized
 from tests.models import accumulator, onnx_text
 from tests.support import assert_same, graph_of
 from unified_frontend.ir import Fn
@@ -185,3 +185,10 @@ def test_the_page_runs_in_a_browser(tmp_path):
             server.shutdown()
     assert ">The self-test passed.<" in page and "<img" not in page
     assert f"{HOSTILE} [32]: 7, 7, 7" in html.unescape(page)
+
+
+@pytest.mark.slow
+def test_every_function_links_and_is_right(tmp_path):
+    program, inputs, expected = every_function(["float32", "float64", "int64"])
+    uf.export(program, tmp_path, target="wasm")
+    assert_same(as_webassembly(tmp_path, inputs, expected), expected)

@@ -68,7 +68,7 @@ class CpuBackend(Backend):
             passes.fold_constants,
             wide_products,
             long_rows,
-            fuse(kernels.is_anchor),
+            fuse(kernels.is_anchor, saves_memory=self.cpu.is_microcontroller),
             share_kernels,
         ]
 

@@ -38,7 +38,8 @@ class Cpu:
     keeps_weights_small: bool = False
     """Whether its weights are downloaded or lie in flash, so that no kernel may enlarge them."""
     has_vectors: bool = True
-    has_fast_doubles: bool = True
+    is_microcontroller: bool = False
+    """Then memory comes before speed, and doubles are slow."""
     rounding_product: str | None = None
     """The intrinsic for the doubling high product that requantizing starts with."""
 
@@ -58,7 +59,7 @@ class Cpu:
                 threaded,
                 keeps_weights_small=True,
                 has_vectors=has(("mve",)),
-                has_fast_doubles=False,
+                is_microcontroller=True,
                 rounding_product=ROUNDING_PRODUCT if has(("mve",)) else None,
             )
         dots = [x for x in DOT_INSTRUCTIONS if 4 * x.lanes >= unit.bytes and has(x.features)]

@@ -53,11 +53,15 @@ class _Use:
     """Whether the kernel reads an element more than once."""
 
 
-def fuse(is_anchor: Callable[[Node], bool]) -> Pass:
-    """`is_anchor` tells the nodes that have a kernel with loops of its own."""
+def fuse(is_anchor: Callable[[Node], bool], *, saves_memory: bool = False) -> Pass:
+    """`is_anchor` tells the nodes that have a kernel with loops of its own.
+
+    Where two anchors meet, the earlier one is stored. With `saves_memory`, it first takes its
+    epilogue up to a cast that narrows it, so that it stores bytes instead of int32 sums.
+    """
 
     def transform(graph: Graph) -> Graph:
-        return _Fuser(is_anchor).graph(graph)
+        return _Fuser(is_anchor, saves_memory).graph(graph)
 
     legal = [is_real, checks_only_sizes, computes_in_native_types]
     return Pass("fuse", transform, requires=[*legal, has_channels_last, is_standard_product])
@@ -66,7 +70,10 @@ def fuse(is_anchor: Callable[[Node], bool]) -> Pass:
 class _Grouping:
     """The kernels of one region."""
 
-    def __init__(self, region: Region, is_anchor: Callable[[Node], bool]) -> None:
+    def __init__(
+        self, region: Region, is_anchor: Callable[[Node], bool], saves_memory: bool
+    ) -> None:
+        self._saves_memory = saves_memory
         self.members: dict[Node, list[Node]] = defaultdict(list)
         """By root, the nodes of its kernel, the last first."""
         self.inlined: set[Node] = set()
@@ -131,6 +138,9 @@ class _Grouping:
             return False  # alone, it runs through whole vectors
         if others or (use.is_repeated and value.type.size != 1):
             return False
+        is_stranded = node in self._epilogues and use.root in self._anchored
+        if self._saves_memory and is_stranded and _narrows(node):
+            return False
         joins = (
             use.root not in self._anchored
             and not use.is_repeated
@@ -167,6 +177,11 @@ def _only_widens(node: Node) -> bool:
     return _WIDENED_OR_CENTERED.find(node.outputs[0]) is not None
 
 
+def _narrows(node: Node) -> bool:
+    is_cast = isinstance(node.op, ops.Cast)
+    return is_cast and node.outputs[0].dtype.itemsize < node.inputs[0].dtype.itemsize
+
+
 def _last_size(value: Value) -> dims.Dim:
     return value.shape[-1] if value.rank else 1
 
@@ -191,14 +206,16 @@ def _is_one_to_one(node: Node) -> bool:
 
 
 class _Fuser(Rewriter):
-    def __init__(self, is_anchor: Callable[[Node], bool]) -> None:
+    def __init__(self, is_anchor: Callable[[Node], bool], saves_memory: bool) -> None:
         super().__init__()
-        self.is_anchor = is_anchor
+        self.is_anchor, self.saves_memory = is_anchor, saves_memory
         self.groupings: dict[Region, _Grouping] = {}
 
     def replace(self, node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
         if self.old_region not in self.groupings:
-            self.groupings[self.old_region] = _Grouping(self.old_region, self.is_anchor)
+            self.groupings[self.old_region] = _Grouping(
+                self.old_region, self.is_anchor, self.saves_memory
+            )
         grouping = self.groupings[self.old_region]
         if node in grouping.inlined:
             return node.outputs

@@ -98,7 +98,7 @@ def requantize_passes(cpu: Cpu) -> list[Pass]:
     passes = (
         [short_requantize] if cpu.rounding_product else [rectified_requantize, short_requantize]
     )
-    return passes if cpu.has_fast_doubles else [*passes, integer_requantize]
+    return [*passes, integer_requantize] if cpu.is_microcontroller else passes
 
 
 integer_requantize = Pass("integer_requantize", Rules(_without_doubles))
