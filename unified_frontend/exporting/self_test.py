@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..build.cache import Store
-from ..ir import Array, Program, types
+from ..ir import Array, DType, Fn, Node, Program, ops, types
 from .example import call_arguments, quantity
 from .header import listed, state_sizes
 from .library import CAPACITY, Entry, Library, Tensor
@@ -19,8 +19,8 @@ from .source import c_string
 from .trials import PERIOD, Trial, trials
 
 _SAMPLES = 64  # elements of each output
-_TOLERANCE = 1 / 16
-"""Of an output's largest magnitude. CPUs differ in whether they round activations to bytes."""
+_TOLERANCE, _NOISY_TOLERANCE = 1 / 128, 1 / 4
+"""Of an output's largest magnitude. A model is noisy if it rounds floats to 16 bits or fewer."""
 
 _HELPERS = r"""
 // The bits of one element of an output must lie between these two, as unsigned integers.
@@ -30,12 +30,14 @@ static inline void fill(void *tensor, size_t bytes, const uint8_t *pattern, size
   for (size_t i = 0; i < bytes; ++i) ((uint8_t *)tensor)[i] = pattern[i % period];
 }
 
-// Flipping the bits of a negative float puts all floats in the order of their values.
-static inline bool agrees(const void *tensor, size_t size, bool is_float, const Sample *sample) {
+typedef enum { UNSIGNED, SIGNED, FLOAT } Kind;
+
+// Flipping the sign, and all bits of a negative float, puts numbers in the order of their values.
+static inline bool agrees(const void *tensor, size_t size, Kind kind, const Sample *sample) {
   const uint8_t *element = (const uint8_t *)tensor + sample->index * size;
   uint64_t bits = 0, sign = (uint64_t)1 << (8 * size - 1);
   for (size_t i = size; i--;) bits = bits << 8 | element[i];
-  if (is_float) bits ^= bits & sign ? 2 * sign - 1 : sign;
+  if (kind != UNSIGNED) bits ^= kind == FLOAT && bits & sign ? 2 * sign - 1 : sign;
   return sample->low <= bits && bits <= sample->high;
 }
 """
@@ -44,7 +46,10 @@ static inline bool agrees(const void *tensor, size_t size, bool is_float, const 
 def self_test(library: Library, program: Program, store: Store | None) -> str:
     name, macro = library.name, library.name.upper()
     pairs = zip(library.entries, trials(program, store, threaded=library.threads > 1), strict=True)
-    tested = {f"test_{x.function}": _test(library, x, trial) for x, trial in pairs if trial}
+    is_noisy = any(_rounds_coarsely(x) for y in program.entries.values() for x in y.body.walk())
+    tested = {
+        f"test_{x.function}": _test(library, x, trial, is_noisy) for x, trial in pairs if trial
+    }
     functions = "".join(f"\nstatic const char *{x}(void) {{\n{y}}}\n" for x, y in tested.items())
     calls = "".join(f"  if (!problem) problem = {function}();\n" for function in tested)
     first = "NULL" if tested else '"nothing was tested, since the model refuses random inputs"'
@@ -79,7 +84,7 @@ int main(void) {{
 """
 
 
-def _test(library: Library, entry: Entry, trial: Trial) -> str:
+def _test(library: Library, entry: Entry, trial: Trial, is_noisy: bool) -> str:
     inputs = [*zip(entry.inputs, trial.inputs, strict=True)]
     outputs = [*zip(entry.outputs, trial.outputs, strict=True)]
     sizes = {a: b for x, y in inputs for a, b in zip(x.type.shape, y.shape, strict=True)}
@@ -110,7 +115,7 @@ def _test(library: Library, entry: Entry, trial: Trial) -> str:
     lines += listed(call, call_arguments(library, entry)).splitlines()
     lines += (f"free({pointer});" for pointer in allocated)
     lines.append(f"if (status != {name.upper()}_OK) return {name}_error();")
-    lines += (line for tensor, array in outputs for line in _comparison(tensor, array))
+    lines += (line for tensor, array in outputs for line in _comparison(tensor, array, is_noisy))
     return "".join(f"  {line}\n" for line in (*lines, "return NULL;"))
 
 
@@ -122,7 +127,7 @@ def _input(tensor: Tensor, array: Array) -> Iterator[str]:
         yield f"fill({name}, sizeof {name}, pattern_{name}, sizeof pattern_{name});"
 
 
-def _comparison(tensor: Tensor, array: Array) -> Iterator[str]:
+def _comparison(tensor: Tensor, array: Array, is_noisy: bool) -> Iterator[str]:
     name, flat = tensor.identifier, array.ravel()
     problem = c_string(f"the output {tensor.spec.name!r} is wrong")
     if tensor.is_result:
@@ -133,24 +138,53 @@ def _comparison(tensor: Tensor, array: Array) -> Iterator[str]:
     if not candidates.size:
         return
     indices = np.unique(candidates[np.linspace(0, candidates.size - 1, _SAMPLES, dtype=int)])
-    ends = [flat[indices].view(f"u{flat.itemsize}")] * 2
-    if is_float:
-        values = flat[indices].astype(np.float64)
-        margin = max(_TOLERANCE * float(np.abs(values).max()), 1e-6)
-        with np.errstate(over="ignore"):
-            ends = [_ordered_bits((values + x).astype(flat.dtype)) for x in (-margin, margin)]
+    ends = [*map(_ordered_bits, _allowed(flat[indices], is_noisy))]
     rows = (f"{{{i},{low:#x},{high:#x}}}" for i, low, high in zip(indices, *ends, strict=True))
     yield from _table(f"Sample samples_{name}", ", ".join(rows))
-    check = f"agrees({name}, sizeof *{name}, {str(is_float).lower()}, samples_{name} + i)"
+    check = f"agrees({name}, sizeof *{name}, {_kind(flat.dtype)}, samples_{name} + i)"
     yield f"for (int i = 0; i < {len(indices)}; ++i) {{"
     yield f"  if (!{check}) return {problem};"
     yield "}"
 
 
-def _ordered_bits(floats: Array) -> Array:
-    bits = floats.view(f"u{floats.itemsize}")
-    sign = bits.dtype.type(1 << 8 * floats.itemsize - 1)
-    return np.where(bits & sign, ~bits, bits | sign)
+def _allowed(expected: Array, is_noisy: bool) -> list[Array]:
+    """Return the lowest and the highest value that each element may have."""
+    dtype, tolerance = expected.dtype, _NOISY_TOLERANCE if is_noisy else _TOLERANCE
+    is_inexact = dtype.itemsize > 1 if types.is_float(dtype) else is_noisy and dtype != bool
+    if not is_inexact:
+        return [expected, expected]
+    values = expected.astype(np.float64)
+    margin = max(tolerance * float(np.abs(values).max()), 1e-5)
+    with np.errstate(over="ignore"):
+        ends = [values - margin, values + margin]
+        if types.is_integer(dtype):
+            lowest, highest = (max(min(x, 2**53), -(2**53)) for x in types.limits(dtype))
+            ends = [np.clip(x, lowest, highest) for x in (np.floor(ends[0]), np.ceil(ends[1]))]
+        return [
+            np.minimum(ends[0].astype(dtype), expected),
+            np.maximum(ends[1].astype(dtype), expected),
+        ]
+
+
+def _rounds_coarsely(node: Node) -> bool:
+    """Whether a difference in a float's last bit can become a whole step of its result."""
+    if isinstance(node.op, ops.Dot) and node.op.may_round:
+        return True
+    if not (node.inputs and types.is_float(node.inputs[0].dtype)):
+        return False
+    is_narrow = any(x.dtype.itemsize <= 2 and x.dtype != bool for x in node.outputs)
+    return is_narrow or node.op in map(ops.Elementwise, (Fn.ROUND_EVEN, Fn.ROUND_AWAY))
+
+
+def _kind(dtype: DType) -> str:
+    return "FLOAT" if types.is_float(dtype) else "SIGNED" if dtype.kind == "i" else "UNSIGNED"
+
+
+def _ordered_bits(values: Array) -> Array:
+    """It does what `agrees` does in C."""
+    bits, kind = values.view(f"u{values.itemsize}"), _kind(values.dtype)
+    sign = bits.dtype.type(0 if kind == "UNSIGNED" else 1 << 8 * values.itemsize - 1)
+    return np.where(bits & sign if kind == "FLOAT" else False, ~bits, bits ^ sign)
 
 
 def _table(declaration: str, items: str) -> list[str]:
