@@ -63,7 +63,7 @@ assert y.tolist() == [1, 4, 9]
 ######################################################################
 # Or as a C library
 # -----------------
-# ``uf.export`` writes ``model.h``, ``model.a`` and ``example.c``, which need no Python or TVM.
+# ``uf.export`` writes ``model.h``, ``model.a``, ``example.c`` and more. None needs Python or TVM.
 
 out = path.with_name("square")
 uf.export(program, out)

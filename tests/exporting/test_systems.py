@@ -42,7 +42,8 @@ def test_a_board_gives_the_bits_of_litert_within_its_stack(cpu, tmp_path):
     (promised,) = re.findall(r"MODEL_STACK_BYTES (\d+)", (tmp_path / "model.h").read_text())
     assert stack <= int(promised) < 2048
     undefined = run(tmp_path, "arm-none-eabi-nm", "--undefined-only", "model.a")
-    assert all(re.match("uf_|__aeabi_mem", x) for x in re.findall(r" U (\w+)", undefined))
+    allowed = "uf_|__aeabi_mem|__aeabi_uldivmod"  # So it has no allocator, TLS or doubles.
+    assert not [x for x in re.findall(r" U (\w+)", undefined) if not re.match(allowed, x)]
 
 
 @ON_BOARDS

@@ -150,7 +150,7 @@ def _comparison(tensor: Tensor, array: Array, is_noisy: bool) -> Iterator[str]:
 def _allowed(expected: Array, is_noisy: bool) -> list[Array]:
     """Return the lowest and the highest value that each element may have."""
     dtype, tolerance = expected.dtype, _NOISY_TOLERANCE if is_noisy else _TOLERANCE
-    is_inexact = dtype.itemsize > 1 if types.is_float(dtype) else is_noisy and dtype != bool
+    is_inexact = dtype.itemsize > 1 if types.is_float(dtype) else is_noisy and dtype.kind in "iu"
     if not is_inexact:
         return [expected, expected]
     values = expected.astype(np.float64)
@@ -172,8 +172,8 @@ def _rounds_coarsely(node: Node) -> bool:
         return True
     if not (node.inputs and types.is_float(node.inputs[0].dtype)):
         return False
-    is_narrow = any(x.dtype.itemsize <= 2 and x.dtype != bool for x in node.outputs)
-    return is_narrow or node.op in map(ops.Elementwise, (Fn.ROUND_EVEN, Fn.ROUND_AWAY))
+    is_narrow = any(x.dtype.itemsize <= 2 and x.dtype != types.BOOL for x in node.outputs)
+    return is_narrow or node.op in (ops.Elementwise(Fn.ROUND_EVEN), ops.Elementwise(Fn.ROUND_AWAY))
 
 
 def _kind(dtype: DType) -> str:
