@@ -72,7 +72,7 @@ def _split_into_bytes(
     Bytes multiply twice as fast as int16, in half the memory, and `ones` is a single column.
     """
     dtype = UINT8 if left == UINT8 == cpu.dot_instruction(UINT8).right else INT8
-    if cpu.dot_instruction(dtype).right != dtype:
+    if cpu.dot_instruction(dtype).right != dtype and not cpu.keeps_weights_small:
         return None
     if centered.fits(weights, np.int8) or np.ptp(weights) > 255:
         return None
