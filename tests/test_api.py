@@ -14,7 +14,7 @@ def test_the_public_names():
     assert {name for name in uf.__all__ if callable(getattr(uf, name))} == {
         *("FrontendError", "Graph", "InputError", "InternalError", "Model"),
         *("compile", "from_onnx", "from_stablehlo", "from_tflite", "load", "lower", "read"),
-        *("export", "verify"),
+        *("export", "from_exported_program", "verify"),
     }
 
 
