@@ -114,7 +114,7 @@ def _is_known(size: Dim, node: Node) -> bool:
 
 
 def _result_type(type: TensorType, variables: Mapping[Dim, tirx.Expr]) -> Any:
-    """It has only a rank, if the node itself decides one of the sizes."""
+    """Return a result's type, which has only a rank if the node itself decides one of its sizes."""
     if all(dims.is_static(size) or size in variables for size in type.shape):
         return relax.TensorType([variables.get(n, n) for n in type.shape], type.dtype.name)
     return relax.TensorType(dtype=type.dtype.name, ndim=type.rank)
@@ -182,7 +182,7 @@ def lower_loop(caller: Function, loop: Loop, emit: EmitBlock) -> list[Expr]:
         return carried
 
     def tested(function: Function, carried: list[Expr]) -> list[Expr]:
-        """With the condition in front, if the loop needs one."""
+        """Put the condition in front of the carried values, if the loop needs one."""
         if count is not None:
             return carried
         if node.op.defines:  # the sizes of the next step need variables of their own

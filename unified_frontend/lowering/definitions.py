@@ -70,7 +70,7 @@ class Module:
         self.builder, self.entries = relax.BlockBuilder(), tuple(entries)
         self.names, self.kernel_type, self.apart = Names(), kernel_type, apart
         self.finite = Finite.NOWHERE
-        """Where Relax's operators need no guard against NaN and infinity."""
+        """The places in which Relax's operators need no guard against NaN and infinity."""
         self.makes_infinity = False
         """Whether the graph itself uses an infinity, as a mask does."""
         self._weights: dict[Hashable, Expr | int] = {}

@@ -100,7 +100,7 @@ def never_inlined(module: Any) -> Any:
 
 
 def unique_call(module: Module, launch: Launch) -> Launch:
-    """With one more argument, which the kernel ignores, and which no other call has."""
+    """Add an argument that the kernel ignores, and that no other call has."""
     return replace(launch.unfoldable(), sizes=(next(module.serial_numbers), *launch.sizes))
 
 
@@ -167,7 +167,7 @@ def _index_copies(node: Node) -> int:
 
 
 def _step_count(node: Node) -> int:
-    """At most how many of Relax's operators it becomes."""
+    """Bound the number of Relax operators that a node becomes."""
     op, dtype = node.op, (node.inputs or node.outputs)[-1].dtype
     casts = 3 if dtype.itemsize < 4 and dtype != types.BOOL else 0
     if isinstance(op, ops.Chain):

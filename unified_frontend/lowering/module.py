@@ -130,7 +130,7 @@ class _Emitter:
             builder.emit_func_output(result)
 
     def initial_state(self, program: Program) -> None:
-        """It gives the first state, and takes the `state_sizes` as a shape, if any."""
+        """Emit the function for the first state. It takes any `state_sizes` as a shape."""
         function, builder = Function(self.module), self.module.builder
         sizes = {name: dims.symbol(name) for name in program.state_sizes}
         function.define(sizes.values())

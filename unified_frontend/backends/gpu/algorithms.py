@@ -102,7 +102,7 @@ def _sorted(kernel: Kernel, lines: Sequence[Int], length: Int, before: Before) -
 def _merged(
     kernel: Kernel, source: Memory, run: Int, i: Int, before: Callable[[Sequence[Expr]], Expr]
 ) -> Int:
-    """Where element `i` of a merge comes from: a binary search for how many the left run gives."""
+    """Find where element `i` of a merge comes from, by a binary search in the left run."""
     start = kernel.let(i - tirx.Mod(int64(i), int64(2 * run)))
     middle, end = (kernel.let(least(start + n * run, source.shape[0])) for n in (1, 2))
     left = kernel.variable(greatest(start, i - (end - middle)))

@@ -98,4 +98,4 @@ def _first_extreme(op: ops.ArgReduce, x: Value) -> Value:
 
 gather_layers = Pass("gather_layers", Rules(_scaled_norm, _shifted_norm, _max_pool, _average_pool))
 plain_reductions = Pass("plain_reductions", Rules(_first_extreme))
-"""It follows `decompose`, since composites hold argmaxes too, whose kernel no GPU can compile."""
+"""This follows `decompose`, since composites hold argmaxes too, whose kernel no GPU can compile."""

@@ -172,7 +172,7 @@ def _on_floats(
 
 
 def not_equal(a: Expr, b: Expr) -> Expr:
-    """On a CPU, Relax's own is false of NaN."""
+    """Compare so that NaN differs from everything, which Relax's operator misses on a CPU."""
     return R.logical_or(R.logical_or(R.isnan(a), R.isnan(b)), R.not_equal(a, b))
 
 

@@ -106,7 +106,7 @@ def _transposed_conv(op: ops.Conv, function: Function, x: Value, kernel: Value) 
 
 
 def _pool_arguments(window: Window) -> dict[str, Any]:
-    """Those of Relax's pools, or none if they cannot take the window."""
+    """Return the arguments for Relax's pools, or none if they cannot take the window."""
     spatial = ops.pool_axes(window)
     arguments = spatial and window_arguments(Window(window.axes[spatial]))
     if not spatial or not arguments:
