@@ -9,7 +9,7 @@ import unified_frontend as uf
 from tests import opencl
 from unified_frontend.build.libraries import of_executable
 from unified_frontend.build.targets import Target
-from unified_frontend.ir import MAIN, Graph, Program, Spec, TensorType
+from unified_frontend.ir import MAIN, EntryGraph, Program, Spec, TensorType
 from unified_frontend.ir.builder import evaluate, trace
 from unified_frontend.runtime import RunOptions
 
@@ -77,4 +77,4 @@ def graph_of(function, *inputs):
     body = trace(function, *types)
     inputs = tuple(Spec.of(f"x{i}", value.type) for i, value in enumerate(body.params))
     outputs = tuple(Spec.of(f"y{i}", value.type) for i, value in enumerate(body.results))
-    return Program({MAIN: Graph(body, inputs, outputs)})
+    return Program({MAIN: EntryGraph(body, inputs, outputs)})

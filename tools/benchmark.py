@@ -28,7 +28,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import unified_frontend as uf
 from tests.readers import models as synthetic
 from unified_frontend.verification import timing
-from unified_frontend.verification.trial import Trial
+from unified_frontend.verification.trial import ModelUnderTest
 
 RUNTIMES = {".onnx": "ONNX Runtime", ".tflite": "LiteRT", ".mlirbc": "XLA"}
 
@@ -66,7 +66,7 @@ def models(options, suffixes=RUNTIMES, among=""):
 
 
 def trial_of(path, inputs):
-    trial = Trial(path, {})
+    trial = ModelUnderTest(path, {})
     trial.feed(inputs)
     return trial
 

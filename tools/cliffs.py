@@ -14,7 +14,7 @@ import sys
 from cliff_cases import CASES
 
 from unified_frontend.verification import timing
-from unified_frontend.verification.trial import Trial
+from unified_frontend.verification.trial import ModelUnderTest
 
 CLIFF = 2
 SHORTEST = 15e-6  # seconds, below which Python's call decides
@@ -30,7 +30,7 @@ def main():
     slow = 0
     for name, make in chosen.items():
         source, inputs = make()
-        trial = Trial(source, {})
+        trial = ModelUnderTest(source, {})
         trial.feed(inputs)
         race = timing.race(trial, threads=1, seconds=0.1)
         if (theirs := race.native.seconds) is None:

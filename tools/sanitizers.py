@@ -18,7 +18,7 @@ from unified_frontend import native
 from unified_frontend.build.native_code import NativeCode
 from unified_frontend.build.targets import Target
 from unified_frontend.exporting.header import header
-from unified_frontend.exporting.library import Library
+from unified_frontend.exporting.library import CLibrary
 from unified_frontend.exporting.source import source
 
 MODEL = """<ir_version: 10, opset_import: ["": 21]>
@@ -79,7 +79,7 @@ def write_sources(folder):
     """Write the program and the library's C, and return the names of those and of the kernels."""
     program = uf.read(onnx.parser.parse_model(MODEL), carry={"cache": "longer"})
     code = NativeCode(program, Target.of(None), None, threaded=True, prefix="model_uf")
-    library = Library(program, code, "model", threads=3)
+    library = CLibrary(program, code, "model", threads=3)
     assert code.has_parallel_loops
     included = {
         "model.h": header(library).encode(),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import api, readers
 from .errors import FrontendError, listed, located
-from .ir import Finite, Graph, Program, ops
+from .ir import EntryGraph, Finite, Program, ops
 
 if TYPE_CHECKING:
     import tvm
@@ -114,7 +114,7 @@ def from_exported_program(
     return module
 
 
-def _with_other_weights_pinned(graph: Graph, parameters: Container[str]) -> Graph:
+def _with_other_weights_pinned(graph: EntryGraph, parameters: Container[str]) -> EntryGraph:
     """TVM's frontend keeps a module's buffers as constants."""
     weights = (node.op for node in graph.body.nodes if isinstance(node.op, ops.Constant))
     return replace(graph, pinned=graph.pinned | {x for x in weights if x.name not in parameters})

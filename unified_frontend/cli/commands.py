@@ -17,7 +17,7 @@ from ..readers.options import ReadOptions
 from ..sampling import samples, sizes
 from ..system.progress import working
 from ..verification import comparison
-from ..verification.trial import Trial
+from ..verification.trial import ModelUnderTest
 from . import arrays, display, drawing, reports
 from .options import (
     Cache,
@@ -328,13 +328,13 @@ def _entry_point(model: Model, name: str | None) -> EntryPoint:
 
 def _trial(
     model: Path, options: ReadOptions, inputs: list[str] | None, seed: int, target: str | None
-) -> Trial:
-    trial = Trial(model, options, target)
+) -> ModelUnderTest:
+    trial = ModelUnderTest(model, options, target)
     trial.feed(arrays.read(inputs, trial.program.inputs), seed)
     return trial
 
 
-def _fed(trial: Trial, seed: int | None) -> reports.Record:
+def _fed(trial: ModelUnderTest, seed: int | None) -> reports.Record:
     return reports.fed(arrays.flattened(trial.program.inputs, [*trial.inputs.values()]), seed)
 
 

@@ -49,7 +49,7 @@ ON_STACK = "disable_lower_builtin"
 _STACK_ELEMENTS = 4096
 
 Argument: TypeAlias = Value | Packed
-Block: TypeAlias = AbstractContextManager[None]
+Statements: TypeAlias = AbstractContextManager[None]
 """The statements that are emitted inside its `with`."""
 
 
@@ -264,19 +264,19 @@ class Kernel(Scope):
             index = [self.let(i) for i in unravel(task, shape[:shared])]
             yield index + [stack.enter_context(self.loop(size)) for size in shape[shared:]]
 
-    def apart(self) -> Block:
+    def apart(self) -> Statements:
         """Give a hot loop all registers. LLVM would prefer what is nested deeper beside it."""
         return self._nested(lambda body: tirx.AttrStmt(0, APART, int64(1), body))
 
-    def when(self, condition: Expr) -> Block:
+    def when(self, condition: Expr) -> Statements:
         return self._nested(lambda body: tirx.IfThenElse(condition, body, None))
 
-    def otherwise(self) -> Block:
+    def otherwise(self) -> Statements:
         """The other branch of the `when` that has just ended."""
         first = self._blocks[-1].pop()
         return self._nested(lambda body: tirx.IfThenElse(first.condition, first.then_case, body))
 
-    def repeat_while(self, condition: Expr) -> Block:
+    def repeat_while(self, condition: Expr) -> Statements:
         return self._nested(lambda body: tirx.While(condition, body))
 
     def require(self, condition: ops.Require, kind: str = "ValueError") -> None:

@@ -18,7 +18,7 @@ from . import javascript
 from .cmake import cmake_lists
 from .example import example
 from .header import header
-from .library import Library
+from .library import CLibrary
 from .self_test import self_test
 from .source import source
 from .stack import stack_bytes
@@ -47,7 +47,7 @@ def export(
             raise UnsupportedError("a C library holds at most 2 GB of weights: use Model.save")
         if target.is_webassembly and not code.weights.type.at_most(_MOST_IN_WEBASSEMBLY):
             raise UnsupportedError("a WebAssembly module holds at most 1 GB of weights")
-        library = Library(program, code, name, threads)
+        library = CLibrary(program, code, name, threads)
         write = _webassembly if target.is_webassembly else _c_library
         files = write(library, self_test(library, program, store))
     program.check_files()
@@ -60,7 +60,7 @@ def export(
     return [folder / file for file in files]
 
 
-def _c_library(library: Library, test: str) -> dict[str, str | bytes]:
+def _c_library(library: CLibrary, test: str) -> dict[str, str | bytes]:
     name, target, objects = library.name, library.code.target, _objects(library, source(library))
     return {
         f"{name}.h": header(library, stack_bytes(objects) if target.is_bare_metal else None),
@@ -71,13 +71,13 @@ def _c_library(library: Library, test: str) -> dict[str, str | bytes]:
     }
 
 
-def _webassembly(library: Library, test: str) -> dict[str, str | bytes]:
+def _webassembly(library: CLibrary, test: str) -> dict[str, str | bytes]:
     objects = _objects(library, source(library) + test)
     module = toolchain.webassembly(library.code.target, objects)
     return {f"{library.name}.wasm": module, **javascript.files(library)}
 
 
-def _objects(library: Library, text: str) -> dict[str, bytes]:
+def _objects(library: CLibrary, text: str) -> dict[str, bytes]:
     included: dict[str, bytes | memoryview] = {
         f"{library.name}.h": header(library).encode(),
         "weights": library.code.weights.load().data,

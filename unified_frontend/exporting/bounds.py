@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Set
 from typing import NamedTuple
 
-from ..ir import Dim, Fn, Graph, Symbolic, Value, dims, ops
+from ..ir import Dim, EntryGraph, Fn, Symbolic, Value, dims, ops
 from ..ir.types import BOOL
 
 
-def count_limits(graph: Graph) -> dict[Symbolic, Dim]:
+def count_limits(graph: EntryGraph) -> dict[Symbolic, Dim]:
     """Bound each size that counts true elements, as those of NonZero, NMS and Unique do."""
     limits: dict[Symbolic, Dim] = {}
     for node in graph.body.nodes:

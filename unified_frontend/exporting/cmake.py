@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .library import Library
+from .library import CLibrary
 
 
-def cmake_lists(library: Library) -> str:
+def cmake_lists(library: CLibrary) -> str:
     name, lines = library.name, list[str]()
     if library.code.target.system != "windows":
         lines.append(f"target_link_libraries({name} INTERFACE -lm)")

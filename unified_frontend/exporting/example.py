@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..ir import Symbolic, dims
 from .header import listed, parameters
-from .library import Entry, Library, Tensor
+from .library import CLibrary, Entry, Tensor
 
 _CAPACITY = 4096
 _HELPERS = r"""
@@ -52,7 +52,7 @@ static void write_file(const char *path, const void *data, size_t bytes) {
 """
 
 
-def example(library: Library) -> str:
+def example(library: CLibrary) -> str:
     name, entry = library.name, library.entries[0]
     tensors, origins = [*entry.inputs, *entry.outputs], _origins(entry)
     own_sizes = {str(size): identifier for size, identifier in entry.sizes.items()}
@@ -102,7 +102,7 @@ int main(int argc, char **argv) {{
 """
 
 
-def _state_statements(library: Library, shared_sizes: Sequence[str]) -> Iterator[str]:
+def _state_statements(library: CLibrary, shared_sizes: Sequence[str]) -> Iterator[str]:
     name, sizes = library.name, ", ".join([*shared_sizes, "capacity"])
     if library.has_dynamic_state:
         yield f"int64_t capacity = {_CAPACITY};"
@@ -124,13 +124,13 @@ def _output_statements(entry: Entry, tensor: Tensor) -> Iterator[str]:
     yield f"{tensor.element} *{name} = allocate({size});"
 
 
-def call_arguments(library: Library, entry: Entry) -> list[str]:
+def call_arguments(library: CLibrary, entry: Entry) -> list[str]:
     """Pass variables that are named as the parameters are, and the seed 0."""
     names = (x.partition("[")[0].split()[-1].lstrip("*") for x in parameters(library, entry))
     return ["0" if name == "seed" else name for name in names]
 
 
-def _call_statements(library: Library, entry: Entry) -> Iterator[str]:
+def _call_statements(library: CLibrary, entry: Entry) -> Iterator[str]:
     name, macro = library.name, library.name.upper()
     arguments = call_arguments(library, entry)
     yield listed(f"{name}_status status = {entry.function}", arguments, indent="  ").lstrip()

@@ -7,10 +7,10 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 from ..ir import Dim, Symbolic, types
-from .library import CAPACITY, Entry, Library, Tensor
+from .library import CAPACITY, CLibrary, Entry, Tensor
 
 
-def header(library: Library, stack_bytes: int | None = None) -> str:
+def header(library: CLibrary, stack_bytes: int | None = None) -> str:
     name, macro, target = library.name, library.name.upper(), library.code.target
     threads = "one thread" if library.threads == 1 else f"{library.threads} threads"
     parts = [*_state(library), *(_entry(library, entry) for entry in library.entries)]
@@ -57,7 +57,7 @@ const char *{name}_self_test(void);
 """
 
 
-def parameters(library: Library, entry: Entry) -> list[str]:
+def parameters(library: CLibrary, entry: Entry) -> list[str]:
     found = ["void *workspace"]
     if library.states:
         found.append(f"{library.name}_state *state")
@@ -76,7 +76,7 @@ def declared(sizes: Mapping[Symbolic, str]) -> list[str]:
     return [f"int64_t {identifier}" for identifier in sizes.values()]
 
 
-def state_sizes(library: Library) -> dict[Symbolic, str]:
+def state_sizes(library: CLibrary) -> dict[Symbolic, str]:
     """Return what the caller chooses for a state with dynamic sizes."""
     return {**library.shared_sizes, CAPACITY: "capacity"}
 
@@ -88,12 +88,12 @@ def listed(start: str, items: list[str], end: str = ";", indent: str = "") -> st
     return line if len(line) <= 100 else f"{indent}{start}({inner}){end}"
 
 
-def _state(library: Library) -> Iterator[str]:
+def _state(library: CLibrary) -> Iterator[str]:
     if library.states:
         yield _dynamic_state(library) if library.has_dynamic_state else _fixed_state(library)
 
 
-def _dynamic_state(library: Library) -> str:
+def _dynamic_state(library: CLibrary) -> str:
     name, sizes = library.name, declared(state_sizes(library))
     shown = (x for x in library.states if 0 not in x.type.shape)
     tensors = "".join(f"//   {_described(x, state_sizes(library))}\n" for x in shown)
@@ -109,7 +109,7 @@ def _dynamic_state(library: Library) -> str:
 {listed(f"void {name}_reset", [f"{name}_state *state", *sizes])}"""
 
 
-def _fixed_state(library: Library) -> str:
+def _fixed_state(library: CLibrary) -> str:
     fields = "".join(
         f"  {x.element} {x.identifier}[{x.type.size or 1}];  // {_described(x, {})}\n"
         for x in library.states
@@ -123,7 +123,7 @@ typedef struct {{
 void {library.name}_reset({library.name}_state *state);"""
 
 
-def _entry(library: Library, entry: Entry) -> str:
+def _entry(library: CLibrary, entry: Entry) -> str:
     sides = {"Input": entry.inputs, "Output": entry.outputs}
     parts = ["\n".join(_tensor(entry, kind, x)) for kind, side in sides.items() for x in side]
     if entry.limits:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .library import Entry, Library, Tensor
+from .library import CLibrary, Entry, Tensor
 
 _TEMPLATES = Path(__file__).with_name("web")
 _ARRAYS = {
@@ -22,7 +22,7 @@ _ARRAYS = {
 }
 
 
-def files(library: Library) -> dict[str, str]:
+def files(library: CLibrary) -> dict[str, str]:
     name, names = library.name, library.code.program.entries
     entries = dict(zip(names, library.entries, strict=True))
     description = {

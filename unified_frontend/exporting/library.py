@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import native
 from ..build.native_code import NativeCode
-from ..ir import Dim, Graph, Program, Spec, State, Symbolic, TensorType, Value, dims
+from ..ir import Dim, EntryGraph, Program, Spec, State, Symbolic, TensorType, Value, dims
 from ..ir.names import Names
 from ..ir.signature import grouped
 from ..ir.types import as_stored
@@ -62,7 +62,7 @@ class Entry:
         return self.code.plan.seed is not None
 
 
-class Library:
+class CLibrary:
     def __init__(self, source: Program, code: NativeCode, name: str, threads: int) -> None:
         """`source` is the program that `code` was made of, before any pass."""
         self.code, self.name, self.threads = code, name, threads
@@ -96,7 +96,9 @@ class Library:
         type = TensorType(element.dtype, [*shape, *element.shape])
         return Tensor(spec, type, _identifier(self._names, "state_", spec.name))
 
-    def _entry(self, source: Graph, graph: Graph, code: native.Entry, *, is_single: bool) -> Entry:
+    def _entry(
+        self, source: EntryGraph, graph: EntryGraph, code: native.Entry, *, is_single: bool
+    ) -> Entry:
         plan, names = code.plan, Names()
         suffix = "" if is_single else _identifier(self._names, "_", graph.name or "")
 

@@ -14,7 +14,7 @@ from ..build.cache import Store
 from ..ir import Array, DType, Fn, Node, Program, ops, types
 from .example import call_arguments, quantity
 from .header import listed, state_sizes
-from .library import CAPACITY, Entry, Library, Tensor
+from .library import CAPACITY, CLibrary, Entry, Tensor
 from .source import c_string
 from .trials import PERIOD, Trial, trials
 
@@ -43,7 +43,7 @@ static inline bool agrees(const void *tensor, size_t size, Kind kind, const Samp
 """
 
 
-def self_test(library: Library, program: Program, store: Store | None) -> str:
+def self_test(library: CLibrary, program: Program, store: Store | None) -> str:
     name, macro = library.name, library.name.upper()
     pairs = zip(library.entries, trials(program, store, threaded=library.threads > 1), strict=True)
     is_noisy = any(_rounds_coarsely(x) for y in program.entries.values() for x in y.body.walk())
@@ -84,7 +84,7 @@ int main(void) {{
 """
 
 
-def _test(library: Library, entry: Entry, trial: Trial, is_noisy: bool) -> str:
+def _test(library: CLibrary, entry: Entry, trial: Trial, is_noisy: bool) -> str:
     inputs = [*zip(entry.inputs, trial.inputs, strict=True)]
     outputs = [*zip(entry.outputs, trial.outputs, strict=True)]
     sizes = {a: b for x, y in inputs for a, b in zip(x.type.shape, y.shape, strict=True)}

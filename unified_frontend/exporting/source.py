@@ -9,7 +9,7 @@ from ..ir import Dim, Symbolic, dims
 from ..native import SizeWriter
 from ..system.memory import ALIGNMENT
 from .header import declared, listed, parameters, state_sizes
-from .library import CAPACITY, Entry, Library, Tensor
+from .library import CAPACITY, CLibrary, Entry, Tensor
 
 _COMMON = r"""
 #if USES_MALLOC
@@ -94,7 +94,7 @@ static uf_context context_in(char *workspace, size_t bytes, uf_thread *threads) 
 """
 
 
-def source(library: Library) -> str:
+def source(library: CLibrary) -> str:
     name, failures = library.name, library.code.failures
     rows = (
         f"{{{c_string(x.message)}, {'NO_ROOM' if x.capacity else 'BAD_INPUT'}}}" for x in failures
@@ -142,7 +142,7 @@ def _sum_function(
     return [*lines, f"return as_size({total});", "}"]
 
 
-def _fixed_state(library: Library) -> Iterator[str]:
+def _fixed_state(library: CLibrary) -> Iterator[str]:
     if library.states:
         if library.code.target.is_webassembly:  # JavaScript has no `sizeof`.
             size = f"sizeof({library.name}_state)"
@@ -153,7 +153,7 @@ def _fixed_state(library: Library) -> Iterator[str]:
         yield "}"
 
 
-def _dynamic_state(library: Library) -> list[str]:
+def _dynamic_state(library: CLibrary) -> list[str]:
     """The tensors follow the struct. It has no pointer, so `memcpy` can fork a state."""
     name, states, symbols = library.name, library.states, state_sizes(library)
     shapes = [size for tensor in states for size in tensor.type.shape]
@@ -186,13 +186,13 @@ def _bytes(tensor: Tensor) -> Dim:
     return tensor.type.nbytes
 
 
-def _state_data(library: Library, position: int) -> str:
+def _state_data(library: CLibrary, position: int) -> str:
     if library.has_dynamic_state:
         return f"(char *)state + state->offsets[{position}]"
     return f"(char *)state->{library.states[position].identifier}"
 
 
-def _initial_values(library: Library) -> Iterator[str]:
+def _initial_values(library: CLibrary) -> Iterator[str]:
     for i, offset in enumerate(library.code.initial_offsets):
         if offset is not None:
             size = _bytes(library.states[i])
@@ -217,7 +217,7 @@ def _size_functions(entry: Entry) -> Iterator[str]:
             yield from (*lines, *stores, "}")
 
 
-def _run(library: Library, entry: Entry) -> list[str]:
+def _run(library: CLibrary, entry: Entry) -> list[str]:
     lines = [listed(f"{library.name}_status {entry.function}", parameters(library, entry), " {")]
     for size in entry.sizes.values():
         failure = f'(Failure){{"{size} is out of range", BAD_INPUT}}'
@@ -257,7 +257,7 @@ def _array(type: str, items: Sequence[str]) -> str:
     return f"({type}[]){{{', '.join(items)}}}" if items else "0"
 
 
-def _states(library: Library) -> list[str]:
+def _states(library: CLibrary) -> list[str]:
     positions = range(len(library.states))
     if not library.has_dynamic_state:
         return [f"{{{_state_data(library, i)}}}" for i in positions]

@@ -15,7 +15,7 @@ from ..build import libraries
 from ..build.cache import Store
 from ..build.targets import Target
 from ..errors import FrontendError, InputError
-from ..ir import Array, Graph, Program, Spec
+from ..ir import Array, EntryGraph, Program, Spec
 from ..ir.types import as_stored
 from ..runtime import containers
 from ..runtime.interface import Signature
@@ -65,7 +65,7 @@ def trials(program: Program, store: Store | None, *, threaded: bool) -> Iterator
         yield trial
 
 
-def _trial(engine: NativeEngine, graph: Graph, signature: Signature) -> Trial:
+def _trial(engine: NativeEngine, graph: EntryGraph, signature: Signature) -> Trial:
     drawn = samples.arranged(graph.inputs, None, sizes=sizes.accepted(graph))
     inputs = [*map(_periodic, drawn.values())]
     function, layout, lengths = engine.function(signature), engine.library.interface.state, [1]

@@ -28,7 +28,7 @@ from . import ops
 from .builder import current_builder
 from .graph import Node, Op, Value
 from .ops import Fn
-from .program import Graph
+from .program import EntryGraph
 from .rewrite import Rewriter
 
 Kind: TypeAlias = Fn | type[Op]
@@ -220,7 +220,7 @@ def _factorizations(
         yield from ((a / divisor, rest) for a, rest in _factorizations(first, most, depth - 1))
 
 
-class Rule:
+class PatternRule:
     """A pattern, and a function that builds the replacement or declines with `None`.
 
     The function gets the bindings that it has parameters for, and the matched value as `root`. A
@@ -241,8 +241,8 @@ class Rule:
         return None
 
 
-def rule(pattern: Pattern) -> Callable[[Callable[..., Value | None]], Rule]:
-    return lambda replacement: Rule(pattern, replacement)
+def rule(pattern: Pattern) -> Callable[[Callable[..., Value | None]], PatternRule]:
+    return lambda replacement: PatternRule(pattern, replacement)
 
 
 class Rules:
@@ -251,13 +251,13 @@ class Rules:
     Patterns see the rewritten graph, so a rule can build on what an earlier node became.
     """
 
-    def __init__(self, *rules: Rule) -> None:
-        self.by_kind: dict[Kind, list[Rule]] = defaultdict(list)
+    def __init__(self, *rules: PatternRule) -> None:
+        self.by_kind: dict[Kind, list[PatternRule]] = defaultdict(list)
         for each in rules:
             for kind in dict.fromkeys(each.pattern.kinds):
                 self.by_kind[kind].append(each)
 
-    def __call__(self, graph: Graph) -> Graph:
+    def __call__(self, graph: EntryGraph) -> EntryGraph:
         if not any(_kind(node.op) in self.by_kind for node in graph.body.walk()):
             return graph
         return _RuleRewriter(self).graph(graph)

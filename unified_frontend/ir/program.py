@@ -37,7 +37,7 @@ class Finite(IntEnum):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class EntryGraph:
     """One entry point.
 
     The body takes the parts of each input, then the program's states, then the counter if it is
@@ -95,7 +95,7 @@ class State:
 class Program:
     """What `read` gives. Its `inputs`, its `outputs` and its printed form are public."""
 
-    entries: Mapping[str, Graph]
+    entries: Mapping[str, EntryGraph]
     """The entry points, by the name of each one's function. Every one takes all the states."""
     states: tuple[State, ...] = ()
     source: str = field(default="the model", kw_only=True)
@@ -131,7 +131,7 @@ class Program:
         return tuple(size for size in sizes if isinstance(size, str) and size in given)
 
     @property
-    def main(self) -> Graph:
+    def main(self) -> EntryGraph:
         """The first entry point, which calling a `Model` runs."""
         return next(iter(self.entries.values()))
 
@@ -148,7 +148,7 @@ class Program:
         nodes = (node for graph in self.entries.values() for node in graph.body.walk())
         return Weights(node.op for node in nodes if isinstance(node.op, Constant))
 
-    def map(self, transform: Callable[[Graph], Graph]) -> Program:
+    def map(self, transform: Callable[[EntryGraph], EntryGraph]) -> Program:
         """The program with each entry point transformed."""
         entries = {name: transform(graph) for name, graph in self.entries.items()}
         return replace(self, entries=entries)

@@ -12,11 +12,11 @@ from .builder import Builder, current_builder
 from .dims import Dim, Symbolic
 from .graph import Node, Op, Region, Value
 from .ops import Reshape
-from .program import Graph
+from .program import EntryGraph
 from .tracing import as_values
 from .types import TensorType
 
-Rule: TypeAlias = Callable[[Node, tuple[Value, ...]], Value | Sequence[Value] | None]
+NodeRule: TypeAlias = Callable[[Node, tuple[Value, ...]], Value | Sequence[Value] | None]
 """Gets a node of the old graph and its inputs in the new one. `None` keeps the node."""
 
 
@@ -39,7 +39,7 @@ class Rewriter:
             return type
         return TensorType(type.dtype, map(self.resized, type.shape))
 
-    def graph(self, graph: Graph) -> Graph:
+    def graph(self, graph: EntryGraph) -> EntryGraph:
         """The new graph shares the nodes that no change reaches, which spares checking them."""
         body = graph.body
         params = [Value(self.retype(x.type)) if self.resized or x.node else x for x in body.params]
@@ -95,7 +95,7 @@ class Rewriter:
         return op
 
 
-def rewrite(graph: Graph, rule: Rule) -> Graph:
+def rewrite(graph: EntryGraph, rule: NodeRule) -> EntryGraph:
     class ByRule(Rewriter):
         replace = staticmethod(rule)  # type: ignore[assignment]
 

@@ -8,11 +8,11 @@ from ..errors import InternalError, located
 from .dims import Symbolic
 from .graph import Node, Region, Value
 from .printer import describe
-from .program import Graph
+from .program import EntryGraph
 from .types import TensorType
 
 
-def verify(graph: Graph) -> None:
+def verify(graph: EntryGraph) -> None:
     """Each value is defined once, before its readers, and has the type that its operator infers.
 
     Each symbol has a value where it is used, and the body has the ends that the signature names.

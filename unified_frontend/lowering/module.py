@@ -14,7 +14,7 @@ from tvm import relax, topi
 from ..codegen.kernel import Kernel, Launch, kernel_name
 from ..errors import located
 from ..interop.tensors import to_tensor
-from ..ir import Graph, Node, Program, State, Symbolic, TensorType, Value, dims, ops
+from ..ir import EntryGraph, Node, Program, State, Symbolic, TensorType, Value, dims, ops
 from ..ir.names import PRIVATE
 from ..ir.signature import grouped
 from ..ir.types import as_stored
@@ -59,7 +59,7 @@ class Selector(Protocol):
 
 def lower(
     program: Program,
-    plan: Callable[[Graph], Block],
+    plan: Callable[[EntryGraph], Block],
     selector: Selector,
     apart: Apart | None = None,
 ) -> Any:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from ..ir import Fn, Shape, Value, dims, ops, types
-from ..ir.patterns import Match, Pattern, Rule, Rules, call, made_by, number, rule, var
+from ..ir.patterns import Match, Pattern, PatternRule, Rules, call, made_by, number, rule, var
 from ..ir.types import FLOAT32
 from .axis_order import AxisOrder
 from .pipeline import Pass
@@ -39,10 +39,10 @@ _STEPS: dict[str, Pattern] = {
 }
 """What may lie between the two products. Each leads from `x` to the next value."""
 
-Step = tuple[str, Match, Value]
+ScoreStep = tuple[str, Match, Value]
 
 
-def _paths(value: Value, sums: int = 2, length: int = _LONGEST_PATH) -> Iterator[list[Step]]:
+def _paths(value: Value, sums: int = 2, length: int = _LONGEST_PATH) -> Iterator[list[ScoreStep]]:
     """Each way in which steps lead to a value from a product. A path has at most `sums` of them."""
     if value.made_by(ops.Dot):
         yield []
@@ -292,10 +292,10 @@ def _in_order(product: Value, side: int, axes: tuple[int, ...]) -> Value | None:
 
 
 recognize_attention = Pass(
-    "recognize_attention", Rules(Rule(_MIXING, _attention), _grouped_query_attention)
+    "recognize_attention", Rules(PatternRule(_MIXING, _attention), _grouped_query_attention)
 )
 recognize_wide_attention = Pass(
     "recognize_wide_attention",
-    Rules(Rule(_MIXING.of(FLOAT32), _attention), _grouped_query_attention),
+    Rules(PatternRule(_MIXING.of(FLOAT32), _attention), _grouped_query_attention),
 )
 """Leaves short floats alone, for a GPU that multiplies them faster."""

@@ -13,7 +13,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..errors import Failure
-from ..ir import Builder, Graph, Node, Program, Spec, State, Symbolic, TensorType, Value, dims, ops
+from ..ir import (
+    Builder,
+    EntryGraph,
+    Node,
+    Program,
+    Spec,
+    State,
+    Symbolic,
+    TensorType,
+    Value,
+    dims,
+    ops,
+)
 from ..ir.patterns import Rules, made_by, rule, var
 from ..ir.rewrite import Rewriter, rewrite
 from ..ir.types import INT8
@@ -55,7 +67,7 @@ def _update(old: Value, new: Value) -> Node | None:
     return new.node if adds and new.operands[0] is old else None
 
 
-def _with_fixed_caches(graph: Graph) -> Graph:
+def _with_fixed_caches(graph: EntryGraph) -> EntryGraph:
     """A cache of a fixed size takes its new entries and no more. The call checks that they fit."""
     updates = {_update(old, new) for old, new in graph.states if old.type == new.type}
 
@@ -104,7 +116,7 @@ def _with_capacity(program: Program, name: str, axes: Mapping[int, int]) -> Prog
 
 
 class _Appender(Rewriter):
-    def __init__(self, graph: Graph, axes: Mapping[int, int], is_full: Failure) -> None:
+    def __init__(self, graph: EntryGraph, axes: Mapping[int, int], is_full: Failure) -> None:
         super().__init__()
         self.old, self.axes, self.is_full = graph, axes, is_full
         self.capacity = dims.symbol("capacity", unique=True)
@@ -113,7 +125,7 @@ class _Appender(Rewriter):
         appending = {i: _appending(*graph.states[i], axis) for i, axis in axes.items()}
         self.updates = {node: i for i, node in appending.items() if node}
 
-    def rewritten(self) -> Graph:
+    def rewritten(self) -> EntryGraph:
         graph, axes = self.old, self.axes
         params, first = list(graph.body.params), sum(spec.part_count for spec in graph.inputs)
         returned = len(graph.body.results) - len(graph.states)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir import Fn, Graph, Node, Value, dims, ops
+from ..ir import EntryGraph, Fn, Node, Value, dims, ops
 from ..ir.rewrite import Rewriter
 from ..ir.tracing import current
 from ..ir.types import INT64
@@ -16,7 +16,7 @@ def checks_only_sizes(node: Node) -> bool:
 
 
 @graph_pass(ensures=[checks_only_sizes])
-def checks_as_sizes(graph: Graph) -> Graph:
+def checks_as_sizes(graph: EntryGraph) -> EntryGraph:
     """Turn each condition on data into one on a size, since only the host can fail a call.
 
     A shape that comes from data gets one more condition: that it can be allocated.

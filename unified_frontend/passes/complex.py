@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import UnsupportedError
-from ..ir import Array, Builder, DType, Graph, Node, Op, Region, TensorType, Value, ops, types
+from ..ir import Array, Builder, DType, EntryGraph, Node, Op, Region, TensorType, Value, ops, types
 from ..ir.printer import describe
 from ..ir.rewrite import Rewriter
 from ..ir.tracing import current
@@ -22,7 +22,7 @@ def is_real(node: Node) -> bool:
 
 
 @graph_pass(ensures=[is_real])
-def split_complex(graph: Graph) -> Graph:
+def split_complex(graph: EntryGraph) -> EntryGraph:
     """No complex type is left. A complex parameter or result gets a last axis of two."""
     body = graph.body
     values = (*body.params, *(value for node in body.walk() for value in node.outputs))

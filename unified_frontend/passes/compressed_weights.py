@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..ir import Fn, Graph, Node, Value, dims, ops, types
+from ..ir import EntryGraph, Fn, Node, Value, dims, ops, types
 from ..ir.builder import materialize
 from ..ir.ops.compressed import packed_fields, with_length
 from ..ir.patterns import Rules, call, const, made_by, rule, var
@@ -35,7 +35,7 @@ _REPEATED = made_by(ops.Reshape, made_by(ops.Expand, var("numbers")).named("repe
 
 
 @graph_pass()
-def keep_compressed(graph: Graph) -> Graph:
+def keep_compressed(graph: EntryGraph) -> EntryGraph:
     gathers = (node for node in graph.body.walk() if node.op == ops.Gather((0,)))
     tables = [node.inputs[0] for node in gathers if _is_lookup(*node.inputs)]
     return Rules(_gather_rows)(_Keeper(tables).graph(graph))

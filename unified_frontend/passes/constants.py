@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from dataclasses import replace
 
-from ..ir import Graph, Node, Program, Value, dims, ops, types
+from ..ir import EntryGraph, Node, Program, Value, dims, ops, types
 from ..ir.builder import materialize
 from ..ir.ops.constant_values import constant_key
 from ..ir.ops.literals import SMALL
@@ -43,7 +43,7 @@ inline_small_weights = Pass("inline_small_weights", Rules(_as_literal))
 
 
 @graph_pass()
-def fold_constants(graph: Graph) -> Graph:
+def fold_constants(graph: EntryGraph) -> EntryGraph:
     """Each result stays lazy, so that the lowering holds one folded weight at a time.
 
     Broadcasts are left to the kernels, and so is whatever is much larger than its operands.

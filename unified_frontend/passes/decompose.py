@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
-from ..ir import Composite, Fn, Graph, Node, Value, ops, types, uniform
+from ..ir import Composite, EntryGraph, Fn, Node, Value, ops, types, uniform
 from ..ir.rewrite import Rewriter
 from ..ir.tracing import current
 from ..ir.types import FLOAT32
@@ -34,7 +34,7 @@ def decompose(keeps: Callable[[Node], bool]) -> Pass:
                 return _ON_INTEGERS[op.fn](*inputs) if op.fn in _ON_INTEGERS else None
             return None
 
-    def transform(graph: Graph) -> Graph:
+    def transform(graph: EntryGraph) -> EntryGraph:
         return Decomposer().graph(graph)
 
     return Pass("decompose", transform, ensures=[is_primitive_or_kept])

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import ml_dtypes
 
-from ..ir import Finite, Fn, Graph, Value, ops, types
+from ..ir import EntryGraph, Finite, Fn, Value, ops, types
 from ..ir.patterns import Rules, call, made_by, number, rule, var
 from .pipeline import graph_pass
 
@@ -53,6 +53,6 @@ _RULES = {
 
 
 @graph_pass()
-def finite_forms(graph: Graph) -> Graph:
+def finite_forms(graph: EntryGraph) -> EntryGraph:
     """An operator that asks about NaN or infinity, such as `isnan`, keeps its meaning."""
     return _RULES[graph.finite](graph) if graph.finite else graph

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..ir import Graph, Node, Value, WindowAxis, dims, ops
+from ..ir import EntryGraph, Node, Value, WindowAxis, dims, ops
 from ..ir.ops import by_role, inverse
 from ..ir.rewrite import Rewriter
 from .pipeline import graph_pass
@@ -24,7 +24,7 @@ def has_channels_last(node: Node) -> bool:
 
 
 @graph_pass(ensures=[has_channels_last])
-def channels_last(graph: Graph) -> Graph:
+def channels_last(graph: EntryGraph) -> EntryGraph:
     return _Layouts().graph(graph)
 
 

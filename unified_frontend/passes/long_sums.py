@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ir import Dim, Fn, Graph, Node, Value, WindowAxis, dims, ops, types
+from ..ir import Dim, EntryGraph, Fn, Node, Value, WindowAxis, dims, ops, types
 from ..ir.patterns import Rules, made_by, rule, var
 from ..ir.rewrite import Rewriter
 from ..ir.tracing import current
@@ -20,7 +20,7 @@ _LONG_PRODUCT = 64 * _BLOCK  # terms of mixed signs, whose total grows slowly
 
 
 @graph_pass()
-def block_long_sums(graph: Graph) -> Graph:
+def block_long_sums(graph: EntryGraph) -> EntryGraph:
     return _Blocker().graph(graph)
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..ir import Graph, Node, Region, Value, ops
+from ..ir import EntryGraph, Node, Region, Value, ops
 from ..ir.rewrite import Rewriter, rewrite
 from .pipeline import graph_pass
 
 
 @graph_pass()
-def weights_as_parameters(graph: Graph) -> Graph:
+def weights_as_parameters(graph: EntryGraph) -> EntryGraph:
     """Give the body one more parameter for each weight, so that no pass can fold it."""
     body = graph.body
     weights = {
@@ -25,7 +25,7 @@ def weights_as_parameters(graph: Graph) -> Graph:
 
 
 @graph_pass()
-def seed_from_caller(graph: Graph) -> Graph:
+def seed_from_caller(graph: EntryGraph) -> EntryGraph:
     """Have random operators draw from a counter that the caller passes."""
     if not any(isinstance(node.op, ops.RandomKey) for node in graph.body.walk()):
         return graph

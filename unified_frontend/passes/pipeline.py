@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ..errors import InternalError, located
-from ..ir import Graph, Node, Program
+from ..ir import EntryGraph, Node, Program
 from ..ir.printer import describe
 from ..ir.verifier import verify
 from ..system import dump
 
-Transform: TypeAlias = Callable[[Graph], Graph]
+Transform: TypeAlias = Callable[[EntryGraph], EntryGraph]
 Invariant: TypeAlias = Callable[[Node], bool]
 """A property of every node of a graph, as a function whose name states it."""
 
@@ -24,10 +24,10 @@ class Pass:
     requires: Sequence[Invariant] = ()
     ensures: Sequence[Invariant] = ()
 
-    def __call__(self, graph: Graph) -> Graph:
+    def __call__(self, graph: EntryGraph) -> EntryGraph:
         return self.transform(graph)
 
-    def checked(self, graph: Graph) -> Graph:
+    def checked(self, graph: EntryGraph) -> EntryGraph:
         """Run it between checks of its contract and the verifier. Tests always do."""
         with located(f"before {self.name}"):
             _check(graph, self.requires)
@@ -65,7 +65,7 @@ def graph_pass(
     return lambda transform: Pass(transform.__name__, transform, requires, ensures)
 
 
-def run(passes: Sequence[Pass], graph: Graph) -> Graph:
+def run(passes: Sequence[Pass], graph: EntryGraph) -> EntryGraph:
     for each in passes:
         graph = each(graph)
     return graph
@@ -90,7 +90,7 @@ def run_and_dump(passes: Sequence[Pass | ProgramPass], program: Program) -> Prog
     return program
 
 
-def _check(graph: Graph, invariants: Sequence[Invariant]) -> None:
+def _check(graph: EntryGraph, invariants: Sequence[Invariant]) -> None:
     for node in graph.body.walk():
         for holds in invariants:
             if not holds(node):

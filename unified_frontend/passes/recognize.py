@@ -9,7 +9,7 @@ from ..ir import Fn, Value, dims, ops, types
 from ..ir.patterns import (
     Match,
     Pattern,
-    Rule,
+    PatternRule,
     Rules,
     call,
     is_close,
@@ -25,7 +25,7 @@ from .pipeline import Pass
 x, y = var("x"), var("y")
 
 
-def _on_floats(pattern: Pattern) -> Callable[[Callable[..., Value | None]], Rule]:
+def _on_floats(pattern: Pattern) -> Callable[[Callable[..., Value | None]], PatternRule]:
     """Shorter floats round after each step, which a composite does not. Constants just fold."""
     return rule(pattern.of(FLOAT32).where(lambda value, _: not value.is_constant))
 

@@ -11,7 +11,19 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 
-from ..ir import Array, Builder, Composite, DType, Fn, Graph, Node, TensorType, Value, ops, types
+from ..ir import (
+    Array,
+    Builder,
+    Composite,
+    DType,
+    EntryGraph,
+    Fn,
+    Node,
+    TensorType,
+    Value,
+    ops,
+    types,
+)
 from ..ir.rewrite import Rewriter
 from ..ir.tracing import current
 from ..ir.types import INT8, UINT8
@@ -25,7 +37,7 @@ def computes_in_native_types(node: Node) -> bool:
 
 
 @graph_pass(ensures=[computes_in_native_types])
-def widen_storage_types(graph: Graph) -> Graph:
+def widen_storage_types(graph: EntryGraph) -> EntryGraph:
     """The graph's parameters and results get the types of `types.stored`."""
     body = graph.body
     regions = [body, *(region for node in body.walk() for region in node.op.regions)]

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..ir import Fn, Graph, Node, Region, Value, ops, uniform
+from ..ir import EntryGraph, Fn, Node, Region, Value, ops, uniform
 from ..ir.rewrite import Rewriter
 from ..ir.types import FLOAT32
 from .pipeline import graph_pass
@@ -25,7 +25,7 @@ _HALF = np.dtype(np.float16)
 
 
 @graph_pass()
-def widen_norms(graph: Graph) -> Graph:
+def widen_norms(graph: EntryGraph) -> EntryGraph:
     has_halves = any(x.dtype == _HALF for node in graph.body.walk() for x in node.inputs)
     return _Widener().graph(graph) if has_halves else graph
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from itertools import takewhile
 
-from ..ir import Dim, Graph, Node, Region, Symbolic, Value, dims, ops
+from ..ir import Dim, EntryGraph, Node, Region, Symbolic, Value, dims, ops
 from .aliases import in_place_updates
 from .arena import Arenas, Span
 from .schedule import gives_nothing, with_early_checks
@@ -39,7 +39,7 @@ from .steps import (
 from .updates import state_updates, temporary_updates, with_late_updates
 
 
-def plan_memory(graph: Graph) -> MemoryPlan:
+def plan_memory(graph: EntryGraph) -> MemoryPlan:
     body, formulas = _without_computed_measures(graph.body)
     graph = replace(graph, body=body)
     body, old_states = with_late_updates(graph), [old for old, _ in graph.states]

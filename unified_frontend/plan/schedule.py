@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from itertools import groupby
 
-from ..ir import Graph, Node, Region, Symbolic, ops
+from ..ir import EntryGraph, Node, Region, Symbolic, ops
 from .aliases import in_place_updates
 from .steps import Block, Branch, Call, Check, Loop, ReadSizes, Step, View
 from .updates import state_updates, with_late_updates
 
 
-def plan_calls(graph: Graph, *, owns_state: bool = False) -> Block:
+def plan_calls(graph: EntryGraph, *, owns_state: bool = False) -> Block:
     """Plan a step for each node. With `owns_state`, scatters may overwrite the states."""
     if not owns_state:
         return _block(graph.body)

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from ..ir import Graph, Node, Region, Symbolic, Value, ops
+from ..ir import EntryGraph, Node, Region, Symbolic, Value, ops
 from .aliases import is_fresh, overwrites, update_chain
 
 
-def with_late_updates(graph: Graph) -> Region:
+def with_late_updates(graph: EntryGraph) -> Region:
     """The body, with each update of a state after the checks, and after the old value's readers."""
     body, checks = graph.body, _failing(graph.body) if graph.states else []
     nodes = list(body.nodes)
@@ -54,7 +54,7 @@ def _failing(body: Region) -> list[Node]:
     return list(filter(can_fail, body.nodes))
 
 
-def state_updates(graph: Graph, body: Region) -> dict[int, list[Node]]:
+def state_updates(graph: EntryGraph, body: Region) -> dict[int, list[Node]]:
     """For each state that stays in its own memory, the scatters that change it, if any."""
     if not graph.states:
         return {}

@@ -14,14 +14,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 
-from ..ir import Dim, Graph, Node, Symbolic, Value, dims, ops
+from ..ir import Dim, EntryGraph, Node, Symbolic, Value, dims, ops
 from ..ir.rewrite import Rewriter
 from ..ir.signature import respecified
 
 _ROUNDS = 3  # Each replacement may reveal further equalities.
 
 
-def simplify_sizes(graph: Graph) -> Graph:
+def simplify_sizes(graph: EntryGraph) -> EntryGraph:
     graph = _with_choices_decided(_with_equal_symbols_merged(graph))
     for _ in range(_ROUNDS):
         if not (settled := [*_settled_broadcasts(graph)]):
@@ -33,7 +33,7 @@ def simplify_sizes(graph: Graph) -> Graph:
     return graph
 
 
-def _checks(graph: Graph) -> Iterator[tuple[Dim, Node]]:
+def _checks(graph: EntryGraph) -> Iterator[tuple[Dim, Node]]:
     """The sizes that are zero in every valid call."""
     for node in graph.body.nodes:
         if isinstance(node.op, ops.Require | ops.Check):
@@ -43,13 +43,13 @@ def _checks(graph: Graph) -> Iterator[tuple[Dim, Node]]:
                 yield node.op.zero, node
 
 
-def _input_sizes(graph: Graph) -> dict[Dim, int]:
+def _input_sizes(graph: EntryGraph) -> dict[Dim, int]:
     """Number the inputs' dynamic sizes in the order of their first axes."""
     sizes = dict.fromkeys(dim for x in graph.body.params for dim in x.shape)
     return {size: position for position, size in enumerate(sizes) if isinstance(size, Symbolic)}
 
 
-def _with_equal_symbols_merged(graph: Graph) -> Graph:
+def _with_equal_symbols_merged(graph: EntryGraph) -> EntryGraph:
     positions, merged = _input_sizes(graph), dict[Symbolic, Dim]()
 
     def resolved(size: Dim) -> Dim:
@@ -72,7 +72,7 @@ def _with_equal_symbols_merged(graph: Graph) -> Graph:
     return _Merger(dims.Substitution({x: resolved(x) for x in merged})).graph(graph)
 
 
-def _with_choices_decided(graph: Graph) -> Graph:
+def _with_choices_decided(graph: EntryGraph) -> EntryGraph:
     """Write each size as its lower bound plus an excess, which is known not to be negative."""
     inputs, least, kept = _input_sizes(graph), dict[Symbolic, int](), set[Node]()
     for zero, node in _checks(graph):
@@ -87,11 +87,11 @@ def _with_choices_decided(graph: Graph) -> Graph:
     return _Merger(lambda size: back(forth(size)), kept).graph(graph)
 
 
-def _tensor_sizes(graph: Graph) -> set[Dim]:
+def _tensor_sizes(graph: EntryGraph) -> set[Dim]:
     return {size for node in graph.body.walk() for x in node.outputs for size in x.shape}
 
 
-def _settled_broadcasts(graph: Graph) -> Iterator[tuple[Symbolic, Dim, Node]]:
+def _settled_broadcasts(graph: EntryGraph) -> Iterator[tuple[Symbolic, Dim, Node]]:
     """The broadcast sizes that a check shows to be another size, each with its first check."""
     positions, used = _input_sizes(graph), _tensor_sizes(graph)
     for zero, node in _checks(graph):
@@ -109,7 +109,7 @@ class _Merger(Rewriter):
         super().__init__(resized)
         self._resized, self._kept = resized, kept
 
-    def graph(self, graph: Graph) -> Graph:
+    def graph(self, graph: EntryGraph) -> EntryGraph:
         graph = super().graph(graph)
         return replace(
             graph,

@@ -6,12 +6,24 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..errors import FrontendError
-from ..ir import Array, Builder, Dim, Graph, Spec, Symbolic, TensorType, Value, dims, ops, types
+from ..ir import (
+    Array,
+    Builder,
+    Dim,
+    EntryGraph,
+    Spec,
+    Symbolic,
+    TensorType,
+    Value,
+    dims,
+    ops,
+    types,
+)
 from ..ir.rewrite import Rewriter
 from ..ir.signature import grouped, respecified
 
 
-def with_constants(graph: Graph, constants: Mapping[str, Array]) -> Graph:
+def with_constants(graph: EntryGraph, constants: Mapping[str, Array]) -> EntryGraph:
     """Turn inputs into weights, whose shapes also fix the sizes that other inputs share."""
     inputs = grouped(graph.inputs, graph.body.params)
     fixed = {parts[0]: spec for spec, parts in inputs if spec.name in constants}

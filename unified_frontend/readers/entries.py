@@ -8,7 +8,7 @@ from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from ..errors import FrontendError, listed
-from ..ir import Builder, Dim, Graph, Program, Spec, State, TensorType, Value, dims, ops
+from ..ir import Builder, Dim, EntryGraph, Program, Spec, State, TensorType, Value, dims, ops
 from ..ir.rewrite import Rewriter
 from ..ir.signature import grouped
 
@@ -51,7 +51,7 @@ def diverging_caches(program: Program, given: Container[str]) -> dict[str, list[
     return shapes
 
 
-def _pairs(graphs: Sequence[Graph], carry: Mapping[str, str]) -> dict[str, str]:
+def _pairs(graphs: Sequence[EntryGraph], carry: Mapping[str, str]) -> dict[str, str]:
     """Pair each carried input with the output that gives it its next value."""
     inputs = [*dict.fromkeys(spec.name for graph in graphs for spec in graph.inputs)]
     outputs = [*dict.fromkeys(spec.name for graph in graphs for spec in graph.outputs)]
@@ -79,7 +79,7 @@ def _pairs(graphs: Sequence[Graph], carry: Mapping[str, str]) -> dict[str, str]:
     return {name: pairs[name] for name in inputs if name in pairs}
 
 
-def _carried(graphs: Sequence[Graph], source: str, target: str) -> Spec:
+def _carried(graphs: Sequence[EntryGraph], source: str, target: str) -> Spec:
     first, *others = (spec for graph in graphs for spec in graph.inputs if spec.name == source)
     others += (spec for graph in graphs for spec in graph.outputs if spec.name == target)
     for other in others:
@@ -96,7 +96,7 @@ def _ensure_alike(a: Spec, b: Spec, cause: str) -> None:
         raise FrontendError(f"{cause} {a} and {b}, whose types differ")
 
 
-def _with_states(program: Program, states: Sequence[State], pairs: Mapping[str, str]) -> Graph:
+def _with_states(program: Program, states: Sequence[State], pairs: Mapping[str, str]) -> EntryGraph:
     """The entry point, which takes and gives all the states. Those that it lacks pass through."""
     graph, keys = program.main, [state.key for state in program.states]
     with Builder().active() as builder:

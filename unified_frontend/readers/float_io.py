@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..ir import Array, Builder, Graph, Spec, TensorType, Value, ops
+from ..ir import Array, Builder, EntryGraph, Spec, TensorType, Value, ops
 from ..ir.rewrite import Rewriter
 from ..ir.signature import grouped
 from ..ir.types import FLOAT32
 
 
-def with_float_io(graph: Graph) -> Graph:
+def with_float_io(graph: EntryGraph) -> EntryGraph:
     """Each input with a scale is quantized on its way in, and each such output dequantized."""
     body = graph.body
     with Builder().active() as builder:

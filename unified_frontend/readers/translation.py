@@ -15,7 +15,7 @@ from ..ir import (
     Array,
     Builder,
     Dim,
-    Graph,
+    EntryGraph,
     Origin,
     Program,
     Spec,
@@ -214,7 +214,7 @@ class Translation:
         params = [part for _, parts in self.inputs for part in parts] + states
         results = [part for _, parts in self.outputs for part in parts]
         results += [ops.conform(self.new_states.get(old, old), old.shape) for old in states]
-        graph = Graph(
+        graph = EntryGraph(
             self.builder.finish(params, results),
             tuple(spec for spec, _ in self.inputs),
             tuple(spec for spec, _ in self.outputs),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..errors import Failure
-from ..ir import Graph, Program, Spec, dims
+from ..ir import EntryGraph, Program, Spec, dims
 from ..ir.trees import Tree, Trees
 
 
@@ -117,7 +117,7 @@ def _size_changes(program: Program) -> Iterator[tuple[str, bool]]:
                     yield name, dims.at_least(after, before)
 
 
-def _trees(graph: Graph) -> Trees | None:
+def _trees(graph: EntryGraph) -> Trees | None:
     """Leave out what `constants=` and `carry=` have taken from the inputs and outputs."""
     if graph.trees is None:
         return None

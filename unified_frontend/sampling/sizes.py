@@ -14,7 +14,7 @@ from itertools import chain, combinations, takewhile
 from typing import TypeAlias
 
 from ..errors import FrontendError
-from ..ir import Array, Dim, Graph, Node, Region, Spec, Symbolic, Value, dims, ops
+from ..ir import Array, Dim, EntryGraph, Node, Region, Spec, Symbolic, Value, dims, ops
 from ..ir.builder import Builder
 from ..ir.evaluator import compute
 from ..ir.signature import grouped
@@ -42,7 +42,7 @@ def usual(specs: Sequence[Spec]) -> Sizes:
     return sizes
 
 
-def accepted(graph: Graph, start: Sizes | None = None) -> Sizes:
+def accepted(graph: EntryGraph, start: Sizes | None = None) -> Sizes:
     """Give the usual sizes or `start` if the model accepts them, and else others near them."""
     sizes = start or usual(graph.inputs)
     if not sizes:
@@ -91,7 +91,7 @@ class _Condition:
 
 
 class _Search:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: EntryGraph) -> None:
         self._is_affordable = partial(_is_affordable, graph.inputs)
         self._names = {
             size: name

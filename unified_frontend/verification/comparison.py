@@ -17,7 +17,7 @@ from .native import UNAVAILABLE
 from .noise import DRAWS, MARGIN, Noise, is_quantization, largest_so_far, rounds
 from .process import NativeProcess
 from .report import Report, compare, distance
-from .trial import Trial
+from .trial import ModelUnderTest
 
 if TYPE_CHECKING:
     from .nodes import Nodes
@@ -47,12 +47,12 @@ def verify(
             equal. By default, the model's own noise decides.
         target: As for `compile`.
     """
-    trial = Trial(source, options, target)
+    trial = ModelUnderTest(source, options, target)
     trial.feed(inputs)
     return check(trial, tolerance)
 
 
-def check(trial: Trial, tolerance: float | None) -> Report:
+def check(trial: ModelUnderTest, tolerance: float | None) -> Report:
     if tolerance is not None and not tolerance >= 0:
         raise FrontendError(f"tolerance= is {tolerance}, but must be 0 or more")
     runtime = trial.runtime
@@ -67,14 +67,16 @@ def check(trial: Trial, tolerance: float | None) -> Report:
     return replace(report, note=f"{note} {report.note or ''}".strip())
 
 
-def _compared(trial: Trial, tolerance: float | None, fallback: int) -> tuple[Report, int]:
+def _compared(trial: ModelUnderTest, tolerance: float | None, fallback: int) -> tuple[Report, int]:
     with NativeProcess(trial.runtime, trial.source, fallback) as native:
         native.submit(trial.job())
         ours = trial.run()
         return _judge(trial, native, ours, tolerance), native.fallback
 
 
-def _second_opinion(trial: Trial, tolerance: float | None, report: Report) -> Report | None:
+def _second_opinion(
+    trial: ModelUnderTest, tolerance: float | None, report: Report
+) -> Report | None:
     """A reference kernel for floats may be the one that is wrong. Those for integers are exact."""
     if report.first_difference is None:
         return None
@@ -86,7 +88,7 @@ def _second_opinion(trial: Trial, tolerance: float | None, report: Report) -> Re
 
 
 def _judge(
-    trial: Trial, native: NativeProcess, ours: Sequence[Any], tolerance: float | None
+    trial: ModelUnderTest, native: NativeProcess, ours: Sequence[Any], tolerance: float | None
 ) -> Report:
     runtime, theirs = trial.runtime, native.results()
     names = [spec.name for spec in trial.program.outputs]
@@ -112,7 +114,7 @@ def _judge(
 
 
 def _judge_whole(
-    trial: Trial,
+    trial: ModelUnderTest,
     nodes: Nodes,
     report: Report,
     ours: Sequence[Any],
@@ -143,7 +145,7 @@ def _judge_whole(
 
 
 def _judged(
-    trial: Trial,
+    trial: ModelUnderTest,
     ours: Sequence[Any],
     theirs: Sequence[Any],
     tolerance: float | None,
@@ -174,7 +176,7 @@ def _are_mostly_near(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
 
 
 def _plain_noise(
-    trial: Trial, native: NativeProcess, ours: Sequence[Any], theirs: Sequence[Any]
+    trial: ModelUnderTest, native: NativeProcess, ours: Sequence[Any], theirs: Sequence[Any]
 ) -> Iterator[list[float]]:
     """Estimate the noise of each output, in two ways that need no build."""
     noise = Noise()

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..build.driver import Build
-from ..ir import Array, Graph, Node, Program, Region, Spec, Value
+from ..ir import Array, EntryGraph, Node, Program, Region, Spec, Value
 from ..ir.builder import materialize
 from ..ir.rewrite import Rewriter
 from . import shortcuts
@@ -34,17 +34,17 @@ class Piece:
         steps = tuple((node.op, *(place.get(x, x) for x in node.reads)) for node in computed)
         return tuple(x.type for x in params), steps, *map(place.get, self.results.values())
 
-    def graph(self, name: str) -> Graph:
+    def graph(self, name: str) -> EntryGraph:
         body = Region((*self.operands, *self.numbers), self.nodes, [*self.results.values()])
         inputs, outputs = (
             tuple(Spec.of(f"x{position}", x.type) for position, x in enumerate(side))
             for side in (body.params, body.results)
         )
-        return Rewriter().graph(Graph(body, inputs, outputs, name=name))
+        return Rewriter().graph(EntryGraph(body, inputs, outputs, name=name))
 
 
 @dataclass(frozen=True)
-class Step:
+class ComputedTensor:
     """How one named tensor was computed."""
 
     name: str
@@ -81,14 +81,14 @@ class CutModel:
 
     def steps(
         self, arguments: Sequence[Array], passed_on: Callable[[str, Array], Array]
-    ) -> Iterator[Step]:
+    ) -> Iterator[ComputedTensor]:
         """Run the model. After each step, `passed_on` says what later ones take for its result."""
         arrays = dict(zip(self._params, arguments, strict=True))
         last_reader = {x: piece for piece in self._pieces for x in piece.operands}
         for piece in self._pieces:
             operands, function = [arrays[x] for x in piece.operands], partial(self._call, piece)
             for name, result in function(operands).items():
-                yield Step(name, result, operands, function, piece)
+                yield ComputedTensor(name, result, operands, function, piece)
                 arrays.setdefault(piece.results[name], passed_on(name, result))
             for x in {*piece.operands, *piece.results.values()}:
                 if last_reader.get(x, piece) is piece:

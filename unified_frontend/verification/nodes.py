@@ -17,12 +17,12 @@ from ..ir import Array, Op, Origin, Program, Value, ops, types
 from ..ir.builder import materialize
 from ..ir.signature import grouped
 from ..runtime import containers
-from .cut import CutModel, Step
+from .cut import ComputedTensor, CutModel
 from .native import UNAVAILABLE
 from .noise import DRAWS, MARGIN, Noise, is_quantization, is_real, rounds
 from .process import NativeProcess
 from .report import Comparison, DifferingNode, compare, distance, gain
-from .trial import Trial
+from .trial import ModelUnderTest
 
 _MOST_GAIN = 0.01
 
@@ -30,7 +30,9 @@ _MOST_GAIN = 0.01
 class Nodes:
     """A node goes by the name of a tensor that it gives."""
 
-    def __init__(self, trial: Trial, native: NativeProcess, tolerance: float | None) -> None:
+    def __init__(
+        self, trial: ModelUnderTest, native: NativeProcess, tolerance: float | None
+    ) -> None:
         self._trial, self._native, self._tolerance = trial, native, tolerance
         self.inexact: list[Origin] = []
         """The nodes that differ because the runtime takes a numerical shortcut."""
@@ -81,7 +83,7 @@ class Nodes:
         node = self._values[name].node
         return self._producers.get(name, node.origin if node else Origin())
 
-    def _judged(self, step: Step, theirs: Array) -> Comparison:
+    def _judged(self, step: ComputedTensor, theirs: Array) -> Comparison:
         name, ours, tolerance = step.name, step.result, self._tolerance
         if ours.shape != theirs.shape or ours.dtype != theirs.dtype:
             return compare(name, ours, theirs, tolerance)
@@ -105,7 +107,7 @@ class Nodes:
         direction = "large" if excess > 0 else "small"
         return replace(result, problem=f"it is {abs(excess):.1%} too {direction}")
 
-    def _allowances(self, step: Step) -> Iterator[float]:
+    def _allowances(self, step: ComputedTensor) -> Iterator[float]:
         """Estimates of what rounding does to a node. It agrees if it is within any of them."""
         used = self._operators(step.name)
         accumulates = any(op.is_reduction or op.is_control_flow for op in used)
@@ -161,7 +163,7 @@ class Nodes:
                 yield next(self._wrong_constants(each), result)
 
 
-def _is_more_exact(step: Step, theirs: Array) -> bool:
+def _is_more_exact(step: ComputedTensor, theirs: Array) -> bool:
     """Whether ours is the careful result, and theirs no further from it than shortcuts explain."""
     if not is_real(step.result) or (results := step.both_ways()) is None:
         return False

@@ -18,7 +18,7 @@ from ..runtime.native import NativeEngine
 from ..system.cores import thread_count
 from .native import Run
 from .process import NativeProcess
-from .trial import Trial
+from .trial import ModelUnderTest
 
 _ROUNDS = 5
 _REST = 0.05  # seconds, in which the other side's spinning threads fall asleep
@@ -40,7 +40,7 @@ class Race:
     native: NativeTime
 
 
-def race(trial: Trial, threads: int | None, seconds: float) -> tuple[Race, Model]:
+def race(trial: ModelUnderTest, threads: int | None, seconds: float) -> tuple[Race, Model]:
     """Return the times, and the model that was timed."""
     start, threads = time.perf_counter(), thread_count(threads)
     model = api.compile(trial.program, target=trial.target, threads=threads, cache=False)

@@ -22,7 +22,7 @@ T = TypeVar("T")
 _GROWTH = 4
 
 
-class Trial:
+class ModelUnderTest:
     def __init__(self, source: Any, options: ReadOptions, target: Any = None) -> None:
         if isinstance(source, Program):
             raise FrontendError("a native runtime needs the model itself, not what `read` gave")

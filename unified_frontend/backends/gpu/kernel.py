@@ -9,7 +9,7 @@ from typing import Any
 from tvm import tirx
 
 from ...codegen.expressions import Int, P, ceil_divided, greatest, int64, product, unravel
-from ...codegen.kernel import Block, Kernel, Launch, Memory
+from ...codegen.kernel import Kernel, Launch, Memory, Statements
 from ...ir import DType
 
 _GROUP = 128  # threads, which every GPU allows
@@ -53,7 +53,7 @@ class DeviceKernel(Kernel):
         with self.loop(product(shape), parallel=True) as task:
             yield [self.let(i) for i in unravel(task, divisors)]
 
-    def _bound(self, variable: tirx.Expr, extent: Int, axis: str) -> Block:
+    def _bound(self, variable: tirx.Expr, extent: Int, axis: str) -> Statements:
         index = tirx.IterVar(None, variable, tirx.IterVar.ThreadIndex, axis)
         return self._nested(lambda body: tirx.AttrStmt(index, "thread_extent", int64(extent), body))
 

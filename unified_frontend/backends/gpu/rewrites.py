@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...ir import Graph, Node, Value, contents, ops
+from ...ir import EntryGraph, Node, Value, contents, ops
 from ...ir.patterns import Rules, made_by, rule, var
 from ...ir.rewrite import rewrite
 from ...ir.types import FLOAT32, INT32, INT64
@@ -17,7 +17,7 @@ from ...passes import Pass, graph_pass
 
 
 @graph_pass()
-def find_unique_indices(graph: Graph) -> Graph:
+def find_unique_indices(graph: EntryGraph) -> EntryGraph:
     """A scatter whose indices are constants, and all different, needs no order."""
 
     def marked(node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:

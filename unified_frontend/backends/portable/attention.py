@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ... import passes
-from ...ir import Fn, Graph, Node, Value, contents, dims, ops
+from ...ir import EntryGraph, Fn, Node, Value, contents, dims, ops
 from ...ir.rewrite import rewrite
 from ...ir.types import FLOAT32
 from ...lowering.operators.dispatch import may_be_empty
@@ -15,7 +15,7 @@ _SWAMPS = -1e30  # a score that is added to this leaves no trace
 
 
 @passes.graph_pass()
-def multi_head_attention(graph: Graph) -> Graph:
+def multi_head_attention(graph: EntryGraph) -> EntryGraph:
     """Every mask becomes a bias, and heads that share their keys become more positions."""
 
     def whole(node: Node, inputs: tuple[Value, ...]) -> Value | None:

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ... import lowering
-from ...ir import Fn, Graph, Node, Region, Value, ops, types, uniform
+from ...ir import EntryGraph, Fn, Node, Region, Value, ops, types, uniform
 from ...ir.rewrite import Rewriter
 from ...lowering.guards import misread_operands
 from ...passes import graph_pass
@@ -39,7 +39,7 @@ def rescales(node: Node) -> bool:
 
 
 @graph_pass()
-def join_chains(graph: Graph) -> Graph:
+def join_chains(graph: EntryGraph) -> EntryGraph:
     return _Joiner().graph(graph)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ...errors import Failure
-from ...ir import Builder, Fn, Graph, Node, Region, Symbolic, Value, dims, ops
+from ...ir import Builder, EntryGraph, Fn, Node, Region, Symbolic, Value, dims, ops
 from ...ir.rewrite import Rewriter
 from ...ir.tracing import current
 from ...ir.trip_counts import trip_count
@@ -21,7 +21,7 @@ from ...passes.checks import checks_only_sizes
 
 
 @graph_pass(ensures=[checks_only_sizes])
-def defer_checks(graph: Graph) -> Graph:
+def defer_checks(graph: EntryGraph) -> EntryGraph:
     if not (failures := _failures(graph.body)):
         return graph
     with Builder().active() as builder:

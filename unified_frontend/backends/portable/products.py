@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...ir import Fn, Op, Value, Window, WindowAxis, dims, ops
-from ...ir.patterns import Rule, Rules, const, made_by, rule, var
+from ...ir.patterns import PatternRule, Rules, const, made_by, rule, var
 from ...ir.types import INT8
 from ...passes import Pass, centered
 
@@ -19,7 +19,8 @@ def byte_products(target: Any) -> Pass:
         return _of_bytes(root, op, x, w) if is_safe else None
 
     return Pass(
-        "byte_products", Rules(Rule(centered.INTEGER_PRODUCT, product), centered.merge_biases)
+        "byte_products",
+        Rules(PatternRule(centered.INTEGER_PRODUCT, product), centered.merge_biases),
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...ir import DType, Finite, Fn, Graph, Value, ops, types, uniform
+from ...ir import DType, EntryGraph, Finite, Fn, Value, ops, types, uniform
 from ...ir.types import BOOL, INT32, INT64
 from ..definitions import Expr
 from ..function import Function
@@ -43,7 +43,7 @@ def _is_empty(shape: Expr) -> Expr:
     return R.less(functools.reduce(R.minimum, ranges), numbers(INT64, 0)(1))
 
 
-def makes_infinity(graph: Graph) -> bool:
+def makes_infinity(graph: EntryGraph) -> bool:
     """Whether it marks elements with an infinity, which a maximum must find on finite data too."""
     fills = (x for node in graph.body.walk() if node.op.only_moves for x in node.inputs)
     numbers = (uniform(x) for x in fills if not x.rank and types.is_float(x.dtype))

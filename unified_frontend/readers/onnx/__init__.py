@@ -10,7 +10,7 @@ from . import boundary, file, operators  # noqa: F401  (importing `operators` fi
 from .forks import Forks
 from .reads import always_read, names_of
 from .scales import add_scales
-from .scope import Scope, local_functions_of, opsets_of
+from .scope import OnnxScope, local_functions_of, opsets_of
 from .tensors import Storage, text
 
 
@@ -22,7 +22,7 @@ def translate(source: Source, translation: Translation) -> None:
         raise FrontendError(f"entry= is {options.entry!r}, but the only graph is {graph.name!r}")
     opsets, functions = opsets_of(model.opset_import), local_functions_of(model.functions)
     ensure(opsets, "it imports no opset: it may be truncated")
-    scope = Scope(
+    scope = OnnxScope(
         translation, Storage(source.path, translation.files), opsets, functions, Forks(translation)
     )
     ensure_inlinable(graph, scope.runs)

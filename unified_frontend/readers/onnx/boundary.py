@@ -12,7 +12,7 @@ from ...ir import Dim, DType, Origin, Spec, TensorType, Value, dims, ops
 from ...ir.types import BOOL, FLOAT32, INT64
 from ..translation import UNKNOWN, Declared, Translation
 from .tensors import text
-from .value_kinds import Item, Maybe, Structure, declared
+from .value_kinds import Item, Maybe, ValueKind, declared
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def add_input(
     name = text(info.name)
     try:
         structure, dtype, shape = declared(info.type)
-        if structure != Structure():
+        if structure != ValueKind():
             return _container(translation, name, structure, dtype, shape)
         shape = translation.loose_shape(name, shape)
         has_rank = shape is not None or name in translation.options.shapes
@@ -62,7 +62,7 @@ def add_input(
 
 
 def _container(
-    translation: Translation, name: str, structure: Structure, dtype: DType, shape: Declared | None
+    translation: Translation, name: str, structure: ValueKind, dtype: DType, shape: Declared | None
 ) -> Item:
     fresh = translation.builder.fresh_symbol
     if structure.is_sequence:
@@ -89,7 +89,7 @@ def add_output(translation: Translation, name: str, item: Item, graph: GraphProt
             translation.outputs.append((spec, [ops.full([0], 0, spec.dtype)]))
         return
     ensure(item is not None, f"nothing defines the output {name!r}")
-    structure, content = Structure.of(item), item.content if isinstance(item, Maybe) else item
+    structure, content = ValueKind.of(item), item.content if isinstance(item, Maybe) else item
     if isinstance(content, Value):
         spec = Spec.of(name, content.type)
     else:

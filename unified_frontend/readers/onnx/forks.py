@@ -21,7 +21,7 @@ from ...ir import Origin, Value, ops
 from ...ir.ops.constant_values import symbolic_contents
 from ...ir.tracing import current
 from ..translation import Translation
-from .value_kinds import Item, Structure, flatten, unflatten
+from .value_kinds import Item, ValueKind, flatten, unflatten
 
 Branch: TypeAlias = Callable[[], Sequence[Item]]
 
@@ -38,12 +38,12 @@ class Fork(FrontendError):
 
 def branch(condition: Value, if_true: Branch, if_false: Branch) -> Sequence[Item]:
     """`ops.branch` on sequences and optionals too."""
-    structures: list[list[Structure]] = []
+    structures: list[list[ValueKind]] = []
 
     def parts(holds: bool) -> list[Value]:
         current().facts.conditions[condition] = holds
         items = if_true() if holds else if_false()
-        structures.append([Structure.of(item) for item in items])
+        structures.append([ValueKind.of(item) for item in items])
         return flatten(structures[-1], items)
 
     results = ops.branch(condition, partial(parts, True), partial(parts, False))

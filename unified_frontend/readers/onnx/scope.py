@@ -26,7 +26,7 @@ from .value_kinds import Item, Unusable
 
 class Attribute(NamedTuple):
     proto: AttributeProto
-    scope: Scope
+    scope: OnnxScope
     """The scope in which it was written, where a subgraph finds its names."""
 
     def value(self) -> Any:
@@ -52,7 +52,7 @@ class Body:
     """A subgraph. Calling it adds its nodes to the region that is being built."""
 
     graph: GraphProto
-    outer: Scope
+    outer: OnnxScope
     was_run: bool = False
 
     def __call__(self, *arguments: Item) -> Sequence[Item]:
@@ -79,7 +79,7 @@ class Body:
 
 
 @dataclass(frozen=True)
-class Scope:
+class OnnxScope:
     translation: Translation
     storage: Storage
     opsets: Mapping[str, int]
@@ -93,7 +93,7 @@ class Scope:
     """The attributes of the function call that this scope is in."""
     callers: tuple[Origin, ...] = ()
 
-    def nested(self) -> Scope:
+    def nested(self) -> OnnxScope:
         """A scope whose own names are not seen from this one."""
         return replace(self, items=ChainMap({}, self.items), sizes=ChainMap({}, self.sizes))
 

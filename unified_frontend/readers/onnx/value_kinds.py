@@ -35,7 +35,7 @@ Item: TypeAlias = Value | TensorSequence | Maybe
 
 
 @dataclass(frozen=True)
-class Structure:
+class ValueKind:
     """What it takes to make an item again from its parts, which are those that `Spec` lists."""
 
     is_optional: bool = False
@@ -43,16 +43,16 @@ class Structure:
     patterns: frozenset[Pattern] | None = None
 
     @staticmethod
-    def of(item: Item) -> Structure:
+    def of(item: Item) -> ValueKind:
         """Describe an item without symbols, which may mean nothing outside a branch or a loop."""
         if isinstance(item, Maybe):
-            return replace(Structure.of(item.content), is_optional=True)
+            return replace(ValueKind.of(item.content), is_optional=True)
         if isinstance(item, Value):
-            return Structure()
+            return ValueKind()
         patterns = item.packed().patterns
-        return Structure(False, True, None if patterns is None else merged(map(_static, patterns)))
+        return ValueKind(False, True, None if patterns is None else merged(map(_static, patterns)))
 
-    def join(self, other: Structure) -> Structure:
+    def join(self, other: ValueKind) -> ValueKind:
         ensure(self.is_sequence == other.is_sequence, "a sequence stands where a tensor belongs")
         if self.patterns is None or other.patterns is None:
             return replace(self, patterns=None)
@@ -79,7 +79,7 @@ def _static(pattern: Pattern) -> tuple[int | None, ...]:
     return tuple(size if isinstance(size, int) else None for size in pattern)
 
 
-def flatten(structures: Sequence[Structure], items: Sequence[Item]) -> list[Value]:
+def flatten(structures: Sequence[ValueKind], items: Sequence[Item]) -> list[Value]:
     return [
         part
         for structure, item in zip(structures, items, strict=True)
@@ -87,12 +87,12 @@ def flatten(structures: Sequence[Structure], items: Sequence[Item]) -> list[Valu
     ]
 
 
-def unflatten(structures: Sequence[Structure], parts: Iterable[Value]) -> list[Item]:
+def unflatten(structures: Sequence[ValueKind], parts: Iterable[Value]) -> list[Item]:
     remaining = iter(parts)
     return [structure.item(remaining) for structure in structures]
 
 
-def declared(type: TypeProto) -> tuple[Structure, DType, Declared | None]:
+def declared(type: TypeProto) -> tuple[ValueKind, DType, Declared | None]:
     """The kind of a type, and the element type and shape of its tensors."""
     is_optional = type.HasField("optional_type")
     type = type.optional_type.elem_type if is_optional else type
@@ -103,7 +103,7 @@ def declared(type: TypeProto) -> tuple[Structure, DType, Declared | None]:
         raise UnsupportedError(f"the type {kind.removesuffix('_type').replace('_', ' ')}")
     tensor = type.tensor_type
     return (
-        Structure(is_optional, is_sequence),
+        ValueKind(is_optional, is_sequence),
         element_type(tensor.elem_type),
         declared_shape(tensor),
     )

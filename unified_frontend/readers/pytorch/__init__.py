@@ -8,7 +8,7 @@ from ..source import Source
 from ..translation import UNKNOWN, Translation
 from . import boundary, operators, pytrees  # noqa: F401  (importing `operators` fills the table)
 from .effects import Effects
-from .interpreter import Scope
+from .interpreter import TorchScope
 from .package import Package
 from .scalars import as_tensor
 from .schema import Ref, names_in
@@ -19,7 +19,7 @@ def translate(source: Source, translation: Translation) -> None:
     program, graph, cut = package.program, package.program.graph, translation.options.outputs
     translation.entry_points = package.entries
     inputs, outputs = pytrees.inputs_of(program), pytrees.outputs_of(program)
-    scope, effects = Scope(translation, graph), Effects(graph)
+    scope, effects = TorchScope(translation, graph), Effects(graph)
     boundary.add_inputs(scope, program, inputs.leaves)
     states = boundary.add_weights(scope, package, effects.written)
     scope.values |= {name: scope.read(Ref(name)) for name in scope.items}

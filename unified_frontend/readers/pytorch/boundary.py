@@ -15,7 +15,7 @@ from ...ir import Dim, Symbolic, Value, dims, ops
 from ...ir.ops.literals import SMALL
 from . import formulas, scalars
 from .aliasing import Tensor
-from .interpreter import Scope
+from .interpreter import TorchScope
 from .package import Package, Weight
 from .pytrees import Leaf
 from .schema import USER_INPUTS, Exported, Formula, Ref, Size, names_in
@@ -35,7 +35,7 @@ class Buffer(NamedTuple):
     tensor: Tensor
 
 
-def add_inputs(scope: Scope, program: Exported, leaves: Sequence[Leaf]) -> None:
+def add_inputs(scope: TorchScope, program: Exported, leaves: Sequence[Leaf]) -> None:
     """Declare the inputs, and have each call check what the export assumed of their sizes."""
     graph, translation = scope.graph, scope.translation
     sizes: list[tuple[str, Size, Dim]] = []
@@ -67,7 +67,7 @@ def add_inputs(scope: Scope, program: Exported, leaves: Sequence[Leaf]) -> None:
             scalars.require(formulas.evaluate(guard, lookup), message)
 
 
-def _require_declared(scope: Scope, place: str, declared: Size, size: Dim) -> None:
+def _require_declared(scope: TorchScope, place: str, declared: Size, size: Dim) -> None:
     if isinstance(declared, int):
         if isinstance(size, int) and size != declared:
             raise FrontendError(
@@ -87,7 +87,7 @@ def _require_declared(scope: Scope, place: str, declared: Size, size: Dim) -> No
 
 
 def _require_ranges(
-    scope: Scope, program: Exported, sizes: Sequence[tuple[str, Size, Dim]]
+    scope: TorchScope, program: Exported, sizes: Sequence[tuple[str, Size, Dim]]
 ) -> None:
     """The graph has its own assertions for the sizes that data decides."""
     places = {size: place for place, _, size in reversed(sizes)}
@@ -114,7 +114,7 @@ def _guard_names(program: Exported, leaves: Sequence[Leaf]) -> dict[str, str]:
     return {f"['flat_args'][{i}]": x.name for i, x in flat if isinstance(x, Ref)} | names
 
 
-def _size_in_guard(scope: Scope, names: dict[str, str], text: str) -> scalars.Number:
+def _size_in_guard(scope: TorchScope, names: dict[str, str], text: str) -> scalars.Number:
     """The value of an expression such as `L['batch']['x'].size()[0]`.
 
     A path through `*args`, `**kwargs` or a class is matched by its words.
@@ -147,7 +147,7 @@ def tied_weights(package: Package) -> dict[Weight, list[tuple[str, str]]]:
     }
 
 
-def add_weights(scope: Scope, package: Package, written: set[str]) -> dict[str, Buffer]:
+def add_weights(scope: TorchScope, package: Package, written: set[str]) -> dict[str, Buffer]:
     """Name the weights, and give those that are state. Each entry point has its own."""
     ties, changed, translation = tied_weights(package), package.program.updated, scope.translation
     states: dict[str, Buffer] = {}

@@ -27,10 +27,12 @@ _LAYOUT_QUERIES = ("aten.sym_stride", "aten.sym_storage_offset")
 """Only the file knows how PyTorch lays a tensor out, so their results are the declared ones."""
 
 
-class Scope:
+class TorchScope:
     """The names of one graph, and the values of the file's size symbols."""
 
-    def __init__(self, translation: Translation, graph: Graph, outer: Scope | None = None) -> None:
+    def __init__(
+        self, translation: Translation, graph: Graph, outer: TorchScope | None = None
+    ) -> None:
         self.translation, self.graph = translation, graph
         self.items: dict[str, Any] = {}
         """By name, a `Tensor`, a number, or `UNKNOWN`."""
@@ -237,7 +239,7 @@ class Scope:
     def _decompose(self, node: Node) -> None:
         operands = {name: self.read(Ref(name)) for name in node.reads}
         found = decompose(node, operands, self.hints)
-        inner = Scope(self.translation, found.graph, self)
+        inner = TorchScope(self.translation, found.graph, self)
         inner.symbols = found.symbols
         for name, x in operands.items():
             is_tensor = isinstance(item := self.item(name), Tensor)
@@ -258,7 +260,7 @@ class Scope:
 
     def _call(self, graph: Graph, *arguments: Any) -> list[Value]:
         """Run a branch or the body of a loop. Its integers become scalar tensors."""
-        inner = Scope(self.translation, graph, self)
+        inner = TorchScope(self.translation, graph, self)
         ensure(len(arguments) == len(graph.inputs), "a subgraph takes another number of values")
         for parameter, argument in zip(graph.inputs, arguments, strict=True):
             if isinstance(parameter, Ref):
@@ -267,7 +269,7 @@ class Scope:
         return [*map(as_tensor, known(inner.read(graph.outputs)))]
 
 
-def _apply(scope: Scope, node: Node) -> list[Any]:
+def _apply(scope: TorchScope, node: Node) -> list[Any]:
     scope.evaluate(node)
     return [scope.result(Ref(name)) for name in names_in(node.outputs)]
 

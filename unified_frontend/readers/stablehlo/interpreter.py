@@ -17,7 +17,7 @@ from ..inlining import ensure_inlinable
 from ..translation import UNKNOWN, Translation, known
 from . import quantized
 from .attributes import declared_type, for_rule, leaves
-from .module import Block, Function, Literal, Module, Operation
+from .module import Function, Literal, Module, Operation, ParsedBlock
 from .table import operator
 
 Environment: TypeAlias = dict[ir.Value, Sequence[Value]]
@@ -25,7 +25,7 @@ Environment: TypeAlias = dict[ir.Value, Sequence[Value]]
 
 
 @dataclass(frozen=True)
-class Scope:
+class MlirScope:
     environment: Environment = field(default_factory=dict)
     path: str = ""
     """The labels of the calls and operations around it, each followed by a slash."""
@@ -38,8 +38,8 @@ class Body(stablehlo.Body):
     """A region or a function, as a function of tensors."""
 
     interpreter: Interpreter
-    block: Block
-    scope: Scope
+    block: ParsedBlock
+    scope: MlirScope
     was_run: bool = False
 
     def __call__(self, *arguments: Value) -> Sequence[Value]:
@@ -75,7 +75,7 @@ class Site(stablehlo.Site):
     path: str
 
     def body_of(self, function: Function) -> Body:
-        return Body(self.interpreter, function.body, Scope({}, self.path, is_named=False))
+        return Body(self.interpreter, function.body, MlirScope({}, self.path, is_named=False))
 
     def survey(self) -> None:
         for region in self.regions:
@@ -95,9 +95,11 @@ class Interpreter:
 
     def run_entry(self, entry: Function, arguments: Sequence[Value]) -> Sequence[Value]:
         ensure_inlinable(entry.body, lambda block: map(self.module.blocks_of, block.operations))
-        return self.run(entry.body, arguments, Scope())
+        return self.run(entry.body, arguments, MlirScope())
 
-    def run(self, block: Block, arguments: Sequence[Value], scope: Scope) -> Sequence[Value]:
+    def run(
+        self, block: ParsedBlock, arguments: Sequence[Value], scope: MlirScope
+    ) -> Sequence[Value]:
         ensure(len(arguments) == sum(block.widths), "a function gets another number of arguments")
         _bind(scope.environment, block.arguments, block.widths, arguments)
         for operation in block.operations:
@@ -105,7 +107,7 @@ class Interpreter:
             _bind(scope.environment, operation.results, operation.widths, results)
         return [x for value in block.returned for x in scope.environment[value]]
 
-    def _step(self, operation: Operation, scope: Scope) -> Sequence[Value]:
+    def _step(self, operation: Operation, scope: MlirScope) -> Sequence[Value]:
         label, count = scope.path + operation.label, sum(operation.widths)
         if self._wanted and self._wanted <= self.tensors.keys():
             return [UNKNOWN] * count
@@ -125,11 +127,11 @@ class Interpreter:
             self.tensors.update(zip(names, results, strict=True))
         return results
 
-    def _site(self, operation: Operation, scope: Scope) -> Site:
+    def _site(self, operation: Operation, scope: MlirScope) -> Site:
         regions = [Body(self, block, replace(scope, is_named=False)) for block in operation.regions]
         is_named = scope.is_named and operation.name in ("func.call", "stablehlo.composite")
         for function in self.module.callees(operation):
-            regions.append(Body(self, function.body, Scope({}, scope.path, is_named)))
+            regions.append(Body(self, function.body, MlirScope({}, scope.path, is_named)))
         return Site(operation.declared, regions, True, self, operation, scope.path)
 
     def _apply(

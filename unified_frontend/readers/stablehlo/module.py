@@ -55,7 +55,7 @@ class Operation:
     results: Sequence[ir.Value]
     widths: Sequence[int]
     """The number of tensors in each result."""
-    regions: Sequence[Block]
+    regions: Sequence[ParsedBlock]
     declared: Sequence[Declared] = ()
     attributes: dict[str, Any] = field(default_factory=dict)
     refusal: str = ""
@@ -64,7 +64,7 @@ class Operation:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class ParsedBlock:
     arguments: Sequence[ir.Value]
     widths: Sequence[int]
     operations: Sequence[Operation]
@@ -74,7 +74,7 @@ class Block:
 @dataclass(frozen=True, eq=False)
 class Function:
     name: str
-    body: Block
+    body: ParsedBlock
     handle: ir.Operation
     module: Module
 
@@ -130,10 +130,12 @@ class Module:
         names += several if isinstance(several, tuple) else ()
         return [self.functions[n] for n in names if isinstance(n, str) and n in self.functions]
 
-    def blocks_of(self, operation: Operation) -> list[Block]:
+    def blocks_of(self, operation: Operation) -> list[ParsedBlock]:
         return [*operation.regions, *(function.body for function in self.callees(operation))]
 
-    def _block(self, region: ir.Region, function: str, names: ir.AsmState, depth: int) -> Block:
+    def _block(
+        self, region: ir.Region, function: str, names: ir.AsmState, depth: int
+    ) -> ParsedBlock:
         if len(region.blocks) != 1 or not len(region.blocks[0].operations):
             raise UnsupportedError(f"{function}: a region that is not one block")
         if depth > MAX_DEPTH:
@@ -150,7 +152,7 @@ class Module:
             with located(Origin(handle.name, label)):
                 self._describe(operations[-1], handle, function)
         arguments = list(block.arguments)
-        return Block(arguments, _widths(arguments), operations, list(terminator.operands))
+        return ParsedBlock(arguments, _widths(arguments), operations, list(terminator.operands))
 
     def _describe(self, operation: Operation, handle: ir.Operation, function: str) -> None:
         try:

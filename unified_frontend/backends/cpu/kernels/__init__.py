@@ -28,7 +28,7 @@ from . import (
 )
 from .elementwise import write_elementwise
 from .group import Group
-from .whole import Whole
+from .whole import AlgorithmWriter
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ KERNELS = (
 
 @dataclass(frozen=True)
 class AlgorithmKernel:
-    write: Callable[[Whole, Any], None]
+    write: Callable[[AlgorithmWriter, Any], None]
     applies: Callable[..., bool] = lambda *_: True
     """Takes the operands. Where it does not apply, the algorithm is decomposed."""
 
@@ -81,7 +81,7 @@ ALGORITHMS: Mapping[type[Op], AlgorithmKernel] = {
 
 
 def algorithm(node: Node, cpu: Cpu) -> Launch:
-    whole = Whole(node, cpu)
+    whole = AlgorithmWriter(node, cpu)
     ALGORITHMS[type(node.op)].write(whole, node.op)
     return whole.kernel.finish(kernel_name(node.op))
 

@@ -16,7 +16,7 @@ from ....ir import Value, dims
 from ....library.fft import Fourier, factors
 from ..work import estimate, is_large
 from .shuffles import transposed
-from .whole import Whole
+from .whole import AlgorithmWriter
 
 _LONGEST = 512  # whose scratch memory stays in the cache
 _FEWEST_SIGNALS = 4
@@ -32,7 +32,7 @@ def is_batched(x: Value, *_: Value) -> bool:
     return is_smooth and length <= _LONGEST and estimate(outer, inner) >= _FEWEST_SIGNALS
 
 
-def write_fourier(whole: Whole, op: Fourier) -> None:
+def write_fourier(whole: AlgorithmWriter, op: Fourier) -> None:
     kernel, (*parts, roots), x = whole.kernel, whole.inputs, whole.node.inputs[0]
     count, (outer, _, inner) = whole.cpu.lanes(x.dtype.itemsize), parts[0].shape
     (length,) = dims.as_ints(x.shape[1:2])

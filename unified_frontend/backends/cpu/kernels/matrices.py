@@ -19,7 +19,7 @@ from ....codegen.sequential import outranks
 from ....ir import Fn
 from ....library import linalg
 from .tiles import Arithmetic, Tile
-from .whole import Whole
+from .whole import AlgorithmWriter
 
 _BLOCK = 16  # rows
 
@@ -29,7 +29,7 @@ Coefficient = Callable[[Int, Int], Expr]
 class _Matrix:
     """A working copy. Whole tiles may run past its last column, into zeros."""
 
-    def __init__(self, whole: Whole, source: Memory) -> None:
+    def __init__(self, whole: AlgorithmWriter, source: Memory) -> None:
         self.kernel, self.dtype = whole.kernel, whole.node.inputs[0].dtype
         self.rows, self.columns = source.shape
         self.tile = Tile.choose(whole.cpu, Arithmetic(self.dtype), self.rows, self.columns)
@@ -100,7 +100,7 @@ class _Matrix:
             self.at.store([row, at], self.at([row, at]) - totals[own])
 
 
-def write_substitution(whole: Whole, op: linalg.Substitution) -> None:
+def write_substitution(whole: AlgorithmWriter, op: linalg.Substitution) -> None:
     with whole.matrices(2, 2, 2) as (a, b, result):
         x = _Matrix(whole, b)
 
@@ -116,7 +116,7 @@ def write_substitution(whole: Whole, op: linalg.Substitution) -> None:
         x.write(result)
 
 
-def write_cholesky(whole: Whole, _: linalg.Cholesky) -> None:
+def write_cholesky(whole: AlgorithmWriter, _: linalg.Cholesky) -> None:
     kernel = whole.kernel
     with whole.matrices(2, 2, 0) as (a, result, failed):
         u, failed[0] = _Matrix(whole, a), int64(0)
@@ -137,7 +137,7 @@ def write_cholesky(whole: Whole, _: linalg.Cholesky) -> None:
         u.write(result)
 
 
-def write_lu(whole: Whole, _: linalg.Lu) -> None:
+def write_lu(whole: AlgorithmWriter, _: linalg.Lu) -> None:
     kernel = whole.kernel
     with whole.matrices(2, 2, 1) as (a, result, swaps):
         lu = _Matrix(whole, a)
@@ -191,7 +191,7 @@ def _eliminate_in_panel(lu: _Matrix, k: Int, start: Int) -> None:
 class _Reflections:
     """Householder's vectors, each with a 1 at its own place, and the strip that they act on."""
 
-    def __init__(self, whole: Whole, shape: Sequence[Int], scales: Memory) -> None:
+    def __init__(self, whole: AlgorithmWriter, shape: Sequence[Int], scales: Memory) -> None:
         self.kernel, self.dtype, self.scales = whole.kernel, whole.node.inputs[0].dtype, scales
         (self.rows, self.columns), (self.count,) = shape, scales.shape
         self.tile = Tile.choose(whole.cpu, Arithmetic(self.dtype), 1, self.columns)
@@ -224,7 +224,7 @@ class _Reflections:
                 strip.store([i, at], strip([i, at]) - share * element)
 
 
-def write_householder(whole: Whole, _: linalg.Householder) -> None:
+def write_householder(whole: AlgorithmWriter, _: linalg.Householder) -> None:
     kernel = whole.kernel
     with whole.matrices(2, 2, 1) as (a, result, scales):
         qr = _Reflections(whole, a.shape, scales)
@@ -270,7 +270,7 @@ def _find_reflection(qr: _Reflections, k: Int, column: Int, result: Memory) -> N
         result.store([i, k], vector[i])
 
 
-def write_householder_product(whole: Whole, _: linalg.HouseholderProduct) -> None:
+def write_householder_product(whole: AlgorithmWriter, _: linalg.HouseholderProduct) -> None:
     kernel = whole.kernel
     with whole.matrices(2, 1, 2) as (a, scales, result):
         qr = _Reflections(whole, a.shape, scales)

@@ -15,14 +15,14 @@ from ....ir import Fn
 from ....ir.types import FLOAT64
 from ....library import spectral
 from .reductions import across_lanes
-from .whole import Whole
+from .whole import AlgorithmWriter
 
 
 def _number(value: float) -> Expr:
     return scalars.number(value, FLOAT64)
 
 
-def write_rotations(whole: Whole, op: spectral.Orthogonalize) -> None:
+def write_rotations(whole: AlgorithmWriter, op: spectral.Orthogonalize) -> None:
     with whole.matrices(2, 2) as (source, target):
         _Rotations(whole, op, source).write(target)
 
@@ -30,7 +30,7 @@ def write_rotations(whole: Whole, op: spectral.Orthogonalize) -> None:
 class _Rotations:
     """Each row has its measured part, and then the rest, both padded to whole vectors."""
 
-    def __init__(self, whole: Whole, op: spectral.Orthogonalize, source: Memory) -> None:
+    def __init__(self, whole: AlgorithmWriter, op: spectral.Orthogonalize, source: Memory) -> None:
         self.whole, self.kernel, self.source = whole, whole.kernel, source
         kernel, self.lanes = whole.kernel, whole.cpu.lanes(8)
         self.length, (self.count, total) = kernel.size(op.length), source.shape

@@ -27,7 +27,7 @@ from ....library import boxes
 from ..rewrites.selection import Least
 from ..work import is_large
 from .shuffles import in_any_lane
-from .whole import Whole
+from .whole import AlgorithmWriter
 
 _FEW = 32  # up to so many are kept in order. Of more, twice as many are gathered and then sorted
 
@@ -35,7 +35,7 @@ _FEW = 32  # up to so many are kept in order. Of more, twice as many are gathere
 class _Candidates:
     """Integer keys with their positions. Each array has two halves, between which they merge."""
 
-    def __init__(self, whole: Whole, dtype: types.DType, room: Int) -> None:
+    def __init__(self, whole: AlgorithmWriter, dtype: types.DType, room: Int) -> None:
         kernel = self.kernel = whole.kernel
         self.room, self.lanes = kernel.let(room), whole.cpu.lanes(dtype.itemsize)
         self.keys, self.positions = (kernel.scratch(t, 2 * self.room + 1) for t in (dtype, INT32))
@@ -101,7 +101,7 @@ class _Candidates:
             left.value, right.value = left.value + 1 - step, right.value + step
 
 
-def write_least(whole: Whole, op: Least) -> None:
+def write_least(whole: AlgorithmWriter, op: Least) -> None:
     kernel, dtype = whole.kernel, whole.node.inputs[0].dtype
     with whole.matrices(1, 1) as (row, result):
         (length,), (wanted,) = row.shape, result.shape
@@ -139,7 +139,7 @@ def _take_in_the_rest(found: _Candidates, row: Memory, wanted: Int, is_few: bool
         found.sort()
 
 
-def write_suppression(whole: Whole, _: boxes.Suppress) -> None:
+def write_suppression(whole: AlgorithmWriter, _: boxes.Suppress) -> None:
     kernel, count = whole.kernel, whole.cpu.lanes()
     (scores, corners, most, least_score), (indices, best) = whole.inputs, kernel.outputs
     limit, zero = indices.shape[2], scalars.number(0, FLOAT32)

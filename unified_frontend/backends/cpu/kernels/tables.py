@@ -9,10 +9,10 @@ from ....codegen.expressions import Expr, Int, divided, dtype_of, lanes, product
 from ....codegen.kernel import Memory
 from ..instructions import ByteShuffle
 from ..work import is_large
-from .whole import Whole
+from .whole import AlgorithmWriter
 
 
-def write_look_up(whole: Whole, _: object) -> None:
+def write_look_up(whole: AlgorithmWriter, _: object) -> None:
     kernel, (x, table), (y,) = whole.kernel, whole.inputs, whole.kernel.outputs
     size, instruction = product(x.shape), whole.cpu.byte_shuffle
     done: Int = 0

@@ -13,7 +13,7 @@ from ..work import is_large
 from .group import strips
 
 
-class Whole:
+class AlgorithmWriter:
     def __init__(self, node: Node, cpu: Cpu) -> None:
         self.node, self.cpu = node, cpu
         self.kernel = Kernel([value.type for value in node.outputs], threaded=cpu.threaded)

@@ -41,7 +41,7 @@ from ....ir import Fn, Value, Window, WindowAxis, dims, ops, types
 from ..work import is_large
 from .group import Group
 
-Step = Callable[[Expr, Expr], Expr]
+Accumulate = Callable[[Expr, Expr], Expr]
 """From a running total and an element, the next total."""
 
 _UNROLLED_TAPS = 11
@@ -70,7 +70,7 @@ def write_depthwise(group: Group, op: ops.Conv, x: Value, weights: Value) -> Non
     is_narrow = op.widens and types.is_integer(weights.dtype)
     dtype = types.INT32 if is_narrow else types.accumulator(weights.dtype)
 
-    def weighted(tap: Point, channels: Position) -> Step:
+    def weighted(tap: Point, channels: Position) -> Accumulate:
         weight = scalars.cast(group.wide(weights, [*tap, 0, channels]), dtype.name)
         return lambda total, element: scalars.cast(element, dtype.name) * weight + total
 
@@ -85,7 +85,7 @@ def _slide(
     x: Value,
     window: Window,
     fill: Expr,
-    step_for: Callable[[Point, Position], Step],
+    step_for: Callable[[Point, Position], Accumulate],
     edge_lanes: int | None = None,
 ) -> None:
     """`fill` starts each total. Padding is skipped, so it must be the identity."""

@@ -21,7 +21,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ....codegen.formulas import has_formula
-from ....ir import Graph, Node, Origin, Region, Value, dims, ops
+from ....ir import EntryGraph, Node, Origin, Region, Value, dims, ops
 from ....ir.patterns import made_by, number, var
 from ....ir.rewrite import Rewriter
 from ....ir.tracing import current
@@ -60,7 +60,7 @@ def fuse(is_anchor: Callable[[Node], bool], *, saves_memory: bool = False) -> Pa
     epilogue up to a cast that narrows it, so that it stores bytes instead of int32 sums.
     """
 
-    def transform(graph: Graph) -> Graph:
+    def transform(graph: EntryGraph) -> EntryGraph:
         return _Fuser(is_anchor, saves_memory).graph(graph)
 
     legal = [is_real, checks_only_sizes, computes_in_native_types]

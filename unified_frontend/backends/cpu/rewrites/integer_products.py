@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ....ir import Array, DType, Fn, Value, contents, dims, ops
-from ....ir.patterns import Rule, Rules
+from ....ir.patterns import PatternRule, Rules
 from ....ir.types import FLOAT32, INT8, INT16, INT32, UINT8
 from ....passes import Pass, centered
 from ....passes.layout import has_channels_last
@@ -38,7 +38,7 @@ def integer_products(cpu: Cpu) -> Pass:
             return main + sums * offset
         return _product(cpu, op, *source, _narrowed(weights))
 
-    rules = Rules(Rule(centered.INTEGER_PRODUCT, product), centered.merge_biases)
+    rules = Rules(PatternRule(centered.INTEGER_PRODUCT, product), centered.merge_biases)
     return Pass("integer_products", rules, requires=[has_channels_last])
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ....ir import Finite, Graph, Node, Value, ops
+from ....ir import EntryGraph, Finite, Node, Value, ops
 from ....ir.rewrite import rewrite
 from ....passes import graph_pass
 
 
 @graph_pass()
-def trust_masked_keys(graph: Graph) -> Graph:
+def trust_masked_keys(graph: EntryGraph) -> EntryGraph:
     """That is so with `finite_math`, and in a KV cache that is the model's state.
 
     Such a cache holds only what the model has put there, and is too long to search at each token.

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....ir import Array, TensorType, Value, dims, ops
 from ....ir.ops.compressed import WORD
-from ....ir.patterns import Rule, Rules, made_by, var
+from ....ir.patterns import PatternRule, Rules, made_by, var
 from ....passes import Pass
 from ..instructions import ShortDotInstruction
 from ..processor import Cpu
@@ -49,7 +49,9 @@ def compressed_panels(cpu: Cpu) -> Pass:
             *(ops.reshape(ops.gather(x, at), y.shape) if x.rank else x for x, y in pairs)
         )
 
-    return Pass("compressed_panels", Rules(Rule(_PRODUCT, product), Rule(_LOOKUP, lookup)))
+    return Pass(
+        "compressed_panels", Rules(PatternRule(_PRODUCT, product), PatternRule(_LOOKUP, lookup))
+    )
 
 
 def _gains_by_rounding(cpu: Cpu, bits: int, x: Value) -> bool:

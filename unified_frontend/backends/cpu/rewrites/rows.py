@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....ir import Graph, Node, Value, contents, dims, ops
+from ....ir import EntryGraph, Node, Value, contents, dims, ops
 from ....ir.rewrite import rewrite
 from ....passes import graph_pass
 
@@ -20,7 +20,7 @@ def has_short_rows(x: Value) -> bool:
 
 
 @graph_pass()
-def long_rows(graph: Graph) -> Graph:
+def long_rows(graph: EntryGraph) -> EntryGraph:
     """x[..., width, 3] * c[3] → x * c[width, 3], whose last two axes a kernel takes as one"""
 
     def widened(node: Node, inputs: tuple[Value, ...]) -> Value | None:

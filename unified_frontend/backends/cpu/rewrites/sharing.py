@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import replace
 
-from ....ir import Fn, Graph, Node, Region, Value, ops, types, uniform
+from ....ir import EntryGraph, Fn, Node, Region, Value, ops, types, uniform
 from ....ir.rewrite import Rewriter
 from ....ir.structure import Structure
 from ....passes import graph_pass
@@ -21,7 +21,7 @@ Slot = tuple[int, int]
 
 
 @graph_pass()
-def share_kernels(graph: Graph) -> Graph:
+def share_kernels(graph: EntryGraph) -> EntryGraph:
     alike: dict[Hashable, dict[Region, dict[Slot, bytes]]] = defaultdict(dict)
     for op in (node.op for node in graph.body.walk() if isinstance(node.op, ops.Fused)):
         numbers = _numbers(op.body)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....ir import Fn, Graph, Node, Op, Region, Value, dims, ops
+from ....ir import EntryGraph, Fn, Node, Op, Region, Value, dims, ops
 from ....ir.rewrite import Rewriter
 from ....passes import graph_pass
 from .products import is_standard_product
@@ -25,7 +25,7 @@ class _Layer(NamedTuple):
 
 
 @graph_pass(requires=[is_standard_product], ensures=[is_standard_product])
-def merge_siblings(graph: Graph) -> Graph:
+def merge_siblings(graph: EntryGraph) -> EntryGraph:
     return _Merger().graph(graph)
 
 

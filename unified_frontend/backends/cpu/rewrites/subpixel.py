@@ -21,14 +21,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from ....ir import Finite, Graph, Node, Value, Window, WindowAxis, dims, ops, types
+from ....ir import EntryGraph, Finite, Node, Value, Window, WindowAxis, dims, ops, types
 from ....ir.rewrite import rewrite
 from ....passes import graph_pass
 from ....passes.layout import has_channels_last
 
 
 @graph_pass(requires=[has_channels_last])
-def subpixel_convolutions(graph: Graph) -> Graph:
+def subpixel_convolutions(graph: EntryGraph) -> EntryGraph:
     """conv(dilate(x, s), w) → interleave(conv(x, w's taps for each of the s phases))"""
 
     def by_phases(node: Node, inputs: tuple[Value, ...]) -> Value | None:

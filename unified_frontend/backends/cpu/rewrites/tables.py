@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....ir import Algorithm, Array, Fn, Graph, Node, TensorType, Value, contents, ops, uniform
+from ....ir import Algorithm, Array, EntryGraph, Fn, Node, TensorType, Value, contents, ops, uniform
 from ....ir.evaluator import compute
 from ....ir.rewrite import rewrite
 from ....ir.types import INT8, UINT8
@@ -37,7 +37,7 @@ class _Function:
 
 
 @graph_pass()
-def byte_tables(graph: Graph) -> Graph:
+def byte_tables(graph: EntryGraph) -> EntryGraph:
     known: dict[Value, _Function] = {}
     """By value of the old graph. Each source is one of the new."""
 

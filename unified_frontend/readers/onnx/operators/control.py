@@ -13,7 +13,7 @@ from ....ir.tracing import current
 from ....library.sequences import Listed, Packed
 from ..scope import Body
 from ..table import Ints, one_size, operator, with_rank
-from ..value_kinds import Item, Maybe, Structure, flatten, unflatten
+from ..value_kinds import Item, Maybe, ValueKind, flatten, unflatten
 
 
 def _tensors(items: Sequence[Item]) -> list[Value]:
@@ -41,7 +41,7 @@ class _Loop:
     @cached_property
     def probe(self) -> Region:
         """A first step, traced only to see its condition and its rows."""
-        structures = [Structure.of(item) for item in self.initial]
+        structures = [ValueKind.of(item) for item in self.initial]
         types = [TensorType(np.int64, ()), TensorType(bool, ())]
         types += [part.type for part in flatten(structures, self.initial)]
 
@@ -83,14 +83,14 @@ class _Loop:
         """Each stacked output grows as a sequence, which is carried after the loop's own items."""
         count, first_rows = self.count, self.probe.results[1:] if self.has_rows else ()
         initial = [*self.initial, *(Listed(row.dtype) for row in first_rows)]
-        structures = [Structure.of(item) for item in initial]
+        structures = [ValueKind.of(item) for item in initial]
 
         def advance(i: Value, go: Value, *parts: Value) -> list[Value]:
             items = unflatten(structures, parts)
             go, carried, rows = self.step(i, go, items[:count])
             items = [*carried, *map(Packed.insert, _sequences(items[count:]), rows)]
             structures[:] = [
-                structure.join(Structure.of(item))
+                structure.join(ValueKind.of(item))
                 for structure, item in zip(structures, items, strict=True)
             ]
             return [i + 1, go, *flatten(structures, items)]
