@@ -185,7 +185,7 @@ MODELS = {
     "ConvNeXt-T.onnx": partial(exported_models.classifier, "convnext_tiny"),
     "EfficientNet-B0.onnx": partial(exported_models.classifier, "efficientnet_b0"),
     "Swin-T.onnx": partial(exported_models.classifier, "swin_tiny_patch4_window7_224"),
-    "SegFormer-B0, open sizes.onnx": exported_models.segformer,
+    "SegFormer-B0, dynamic shape.onnx": exported_models.segformer,
     "Whisper-tiny encoder.onnx": exported_models.whisper_encoder,
     "MiniLM, 128 tokens.onnx": partial(minilm, 128),
     "MiniLM int8, 12 tokens.onnx": partial(minilm, 12, "model_quantized"),

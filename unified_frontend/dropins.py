@@ -26,7 +26,7 @@ def from_onnx(
     keep_params_in_input: bool = False,
     sanitize_input_names: bool = True,
 ) -> tvm.IRModule:
-    """In place of `tvm.relax.frontend.onnx.from_onnx`. Like it, ignores a string `dtype_dict`."""
+    """Replaces `tvm.relax.frontend.onnx.from_onnx`. Like it, ignores a string `dtype_dict`."""
     model = model if opset is None else _with_opset(model, opset)
     graph = api.read(model, format="onnx", shapes=_shapes(shape_dict or {}))
     _check_dtypes(graph, dtype_dict if isinstance(dtype_dict, Mapping) else {})
@@ -47,7 +47,7 @@ def from_tflite(
     dtype_dict: Mapping[str, str] | None = None,
     op_converter: Any = None,
 ) -> tvm.IRModule:
-    """In place of `tvm.relax.frontend.tflite.from_tflite`.
+    """Replaces `tvm.relax.frontend.tflite.from_tflite`.
 
     Like it, knows inputs by their tensors' names, and fixes the sizes that the file leaves open.
     """
@@ -74,7 +74,7 @@ def from_tflite(
 def from_stablehlo(
     stablehlo_module: Any, input_info: Iterable[tuple[Sequence[Any], str]] | None = None
 ) -> tvm.IRModule:
-    """In place of `tvm.relax.frontend.stablehlo.from_stablehlo`."""
+    """Replaces `tvm.relax.frontend.stablehlo.from_stablehlo`."""
     source = readers.Source.of(stablehlo_module)
     graph = api.read(source, format="stablehlo")
     if input_info := [*(input_info or ())]:
@@ -98,7 +98,7 @@ def from_exported_program(
     custom_convert_map: Mapping[str, Any] | None = None,
     run_ep_decomposition: bool = True,
 ) -> tvm.IRModule:
-    """In place of `tvm.relax.frontend.torch.from_exported_program`.
+    """Replaces `tvm.relax.frontend.torch.from_exported_program`.
 
     Like it, returns a tuple even for one output. `run_ep_decomposition` has no effect, since an
     operator is decomposed exactly if it has no rule.

@@ -49,7 +49,7 @@ class Failure:
     """What a failed check means. Compiled code reports only its number."""
 
     message: str
-    """This is for people alone."""
+    """The message is for people. No code reads it."""
     assumption: str | None = None
     """If the model allows the call and only this build does not, the name of what it assumed."""
     capacity: str | None = None

@@ -19,7 +19,7 @@ from ..system import dump, progress
 
 
 class Backend(ABC):
-    """One for each build, since it remembers the kernels that it has written."""
+    """A back end serves one build, since it remembers the kernels that it has written."""
 
     kernel_type = Kernel
     longest_name: int | None = None

@@ -81,7 +81,7 @@ def splat(x: Expr, count: int) -> Expr:
 
 
 def shuffle(vectors: Sequence[Expr], chosen: Iterable[int]) -> Expr:
-    """These lanes of the vectors, which are numbered one vector after another."""
+    """Pick the `chosen` lanes, which are numbered through one vector after another."""
     return tirx.Shuffle(vectors, [tirx.IntImm("int32", lane) for lane in chosen])
 
 

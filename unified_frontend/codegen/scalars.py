@@ -194,7 +194,7 @@ def apply_briefly(scope: Scope, fn: Fn, dtype: DType, operands: Sequence[Expr]) 
 
 
 def combine(scope: Scope, fn: Fn, total: Expr, x: Expr) -> Expr:
-    """One step of a reduction, on widened elements. It does not order the two zeros."""
+    """Take one step of a reduction, on widened elements. It does not order the two zeros."""
     total, x = widest(total, x)
     if fn in (Fn.MAX, Fn.MIN) and "float" in dtype_of(x):
         return select(tirx.isnan(total), total, bounded(scope, fn, total, x))

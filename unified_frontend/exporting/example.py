@@ -146,7 +146,7 @@ def _call_statements(library: CLibrary, entry: Entry) -> Iterator[str]:
 
 
 def _origins(entry: Entry) -> dict[Symbolic, Tensor | None]:
-    """For each open size in turn, the input whose length tells it. Any other is an argument."""
+    """Find the input whose length tells each dynamic size. Any other size is an argument."""
     origins: dict[Symbolic, Tensor | None] = {}
     while unknown := [size for size in entry.sizes if size not in origins]:
         told = (
@@ -192,6 +192,6 @@ def _count(entry: Entry, tensor: Tensor) -> str:
 
 
 def quantity(entry: Entry, name: str, sizes: Mapping[Symbolic, str]) -> str:
-    """It is a function of the sizes if there are any, and else a macro."""
+    """A quantity of the header is a function of the dynamic sizes, or a macro if there are none."""
     name = f"{entry.prefix}_{name}"
     return f"{name}({', '.join(sizes.values())})" if sizes else name.upper()

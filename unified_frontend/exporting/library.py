@@ -25,7 +25,7 @@ CAPACITY = dims.symbol("capacity", unique=True)
 class Tensor:
     spec: Spec
     type: TensorType
-    """As it is stored."""
+    """The type in which the tensor is stored."""
     identifier: str
     is_result: bool = False
     """Whether only the call can tell its shape."""
@@ -34,7 +34,7 @@ class Tensor:
 
     @property
     def element(self) -> str:
-        """Its C type. A float that C lacks is its bits."""
+        """The elements' C type. A float that C lacks is held as its bits."""
         dtype = self.type.dtype
         if dtype.name in ("float32", "float64", "bool"):
             return {"float32": "float", "float64": "double", "bool": "bool"}[dtype.name]
@@ -45,7 +45,7 @@ class Tensor:
 class Entry:
     name: str | None
     prefix: str
-    """Its macros start with this, and so do the functions that give its sizes."""
+    """The start of the names of its macros, and of the functions that give its sizes."""
     function: str
     sizes: Mapping[Symbolic, str]
     """The dynamic sizes of its inputs, and their identifiers."""
@@ -86,7 +86,7 @@ class CLibrary:
         return is_dynamic or not self.code.target.is_bare_metal
 
     def _state(self, state: State) -> Tensor:
-        """Its type has the most that it can hold."""
+        """Describe a state by the largest shape that it can have."""
         spec, shared = state.spec, self.code.program.state_sizes
         element = as_stored(np.zeros((), spec.dtype))
         shape = [

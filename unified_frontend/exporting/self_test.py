@@ -20,7 +20,7 @@ from .trials import PERIOD, Trial, trials
 
 _SAMPLES = 64  # elements of each output
 _TOLERANCE, _NOISY_TOLERANCE = 1 / 128, 1 / 4
-"""Of an output's largest magnitude. A model is noisy if it rounds floats to 16 bits or fewer."""
+"""Fractions of an output's largest magnitude. A noisy model rounds floats to 16 bits or fewer."""
 
 _HELPERS = r"""
 // The bits of one element of an output must lie between these two, as unsigned integers.
@@ -181,7 +181,7 @@ def _kind(dtype: DType) -> str:
 
 
 def _ordered_bits(values: Array) -> Array:
-    """It does what `agrees` does in C."""
+    """Map numbers to unsigned integers of the same order, as `agrees` does in C."""
     bits, kind = values.view(f"u{values.itemsize}"), _kind(values.dtype)
     sign = bits.dtype.type(0 if kind == "UNSIGNED" else 1 << 8 * values.itemsize - 1)
     return np.where(bits & sign if kind == "FLOAT" else False, ~bits, bits ^ sign)

@@ -199,7 +199,7 @@ def _all(patterns: Sequence[Pattern], values: Sequence[Value], match: Match) -> 
 def _factorizations(
     value: Value, most: int, depth: int = 5
 ) -> Iterator[tuple[float, tuple[Value, ...]]]:
-    """Each way to read a value as a number times at most `most` other values."""
+    """Yield each way to read a value as a number times at most `most` other values."""
     if (constant := _number_in(value)) is not None:
         yield constant, ()
         return

@@ -44,7 +44,7 @@ class Spec:
     zero_point: int | tuple[int, ...] | None = field(default=None, kw_only=True)
     """A quantized tensor's real values are `scale * (element - zero_point)`."""
     scale_axis: int | None = field(default=None, kw_only=True)
-    """If there is one, those two are tuples along it."""
+    """The axis along which `scale` and `zero_point` are tuples, if they are."""
 
     @staticmethod
     def of(name: str, type: TensorType) -> Spec:

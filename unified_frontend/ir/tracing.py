@@ -68,7 +68,7 @@ class Trace(Emitter):
         self.input_sizes: set[Symbolic] = set()
         self.example: dict[Symbolic, Dim] = {}
         self.refuted: frozenset[str] = frozenset()
-        """These two decide each `ops.guess`. See `Variation`."""
+        """`example` and `refuted` decide each `ops.guess`. See `Variation`."""
         self.guesses: dict[str, None] = {}
         self._open: list[list[Node]] = [[]]
         self._node_count = 0

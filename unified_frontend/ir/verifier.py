@@ -13,7 +13,7 @@ from .types import TensorType
 
 
 def verify(graph: EntryGraph) -> None:
-    """Each value is defined once, before its readers, and has the type that its operator infers.
+    """Check that each value is defined once, before its readers, with the type that is inferred.
 
     Each symbol has a value where it is used, and the body has the ends that the signature names.
     """

@@ -14,7 +14,7 @@ _CHUNK = 2**20  # elements that are compared at a time
 
 
 class Weights(Mapping[bytes, Constant]):
-    """Each distinct large constant once, under the key of the first that has its contents.
+    """Holds each distinct large constant once, under the key of the first with its contents.
 
     Hashing a file's weights would double the time of an import. So only constants of one type are
     looked at: by a few elements first, and in full where those agree.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..ir import Dim, Fn, Operand, Value, dims, ops, types
+from ..ir import Dim, DType, Fn, Operand, Value, dims, ops, types
 from ..ir.types import BOOL, INT32, INT64
 
 
@@ -34,6 +34,15 @@ def one_hot(indices: Value, depth: Dim, on: Value, off: Operand, axis: int = -1)
     ops.require_sizes([depth])
     indices = ops.unsqueeze(ops.cast(indices, INT64), [axis])
     return ops.where(Fn.EQ(indices, ops.iota(depth, axis=axis, rank=indices.rank)), on, off)
+
+
+def first_extreme(x: Value, fn: Fn, axis: int, dtype: DType) -> Value:
+    """An argmax or argmin as the least position of an extreme or of NaN. It keeps the axis."""
+    is_extreme = Fn.EQ(x, ops.reduce(x, fn, [axis], keep=True))
+    is_extreme = is_extreme | Fn.IS_NAN(x) if types.is_float(x.dtype) else is_extreme
+    positions = ops.cast(ops.iota(x.shape[axis], axis=axis, rank=x.rank), dtype)
+    beyond = min(types.limits(dtype)[1], 2**62)
+    return ops.reduce(ops.where(is_extreme, positions, beyond), Fn.MIN, [axis], keep=True)
 
 
 def integer_keys(x: Value) -> Value:

@@ -122,7 +122,7 @@ class Orthogonalize(Algorithm):
 
 
 def _rotated(x: Value, y: Value, length: Dim, tolerance: Value) -> tuple[Value, Value, Value]:
-    """Each row of `x` and the same row of `y` made orthogonal, and whether they were not yet."""
+    """Make each row of `x` orthogonal to that of `y`, and tell whether it had to be rotated."""
     a, b = (ops.slice_axis(rows, -1, 0, length) for rows in (x, y))
     first, second, overlap = real(_inner(a, a)), real(_inner(b, b)), _inner(a, b)
     size = Fn.ABS(overlap)

@@ -96,7 +96,7 @@ class Function:
             self.symbols[symbol] = self.new_size(str(symbol))
             self._formulas.clear()
             stale = [dim for dim in self._long_sizes if symbol in dims.symbols(dim)]
-            for dim in stale:  # a loop gives its open sizes new values at each step
+            for dim in stale:  # a loop gives its dynamic sizes new values at each step
                 del self._long_sizes[dim]
 
     def new_size(self, name: str) -> tirx.Var:

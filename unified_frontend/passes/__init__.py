@@ -50,7 +50,7 @@ __all__ = [
 ]
 
 FOR_SESSIONS = (caches_in_place, seed_from_caller)
-"""These come first for code whose caller owns the state and the seed, as a `Model` does."""
+"""These passes come first where the caller owns the state and the seed, as a `Model` does."""
 
 CANONICALIZE = (inline_small_weights, split_complex, widen_norms, recognize, finite_forms)
 """What every back end starts with."""

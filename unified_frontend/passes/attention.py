@@ -43,7 +43,7 @@ ScoreStep = tuple[str, Match, Value]
 
 
 def _paths(value: Value, sums: int = 2, length: int = _LONGEST_PATH) -> Iterator[list[ScoreStep]]:
-    """Each way in which steps lead to a value from a product. A path has at most `sums` of them."""
+    """Yield each path of steps from a matmul to this value, with at most `sums` additions."""
     if value.made_by(ops.Dot):
         yield []
         return
@@ -133,7 +133,7 @@ class _Scores:
         if (match := call(Fn.IS_NAN, x).find(is_zeroed)) and match["x"] is weights:
             self.op = replace(self.op, zeroed=ops.Zeroed.ANY_NAN)
             return True
-        match, softmax = _BLIND.find(is_zeroed), weights.made_by(ops.Softmax)
+        match, softmax = _ALL_HIDDEN.find(is_zeroed), weights.made_by(ops.Softmax)
         if not match or not softmax or weights.operands != (match["x"],):
             return False
         self.op = replace(self.op, zeroed=ops.Zeroed.NO_FINITE_SCORE)
@@ -146,7 +146,7 @@ def _reduced(fn: Fn, operand: Pattern) -> Pattern:
 
 
 _HIDDEN = call(Fn.EQ, x, -math.inf)
-_BLIND = _reduced(Fn.AND, _HIDDEN) | call(Fn.NOT, _reduced(Fn.OR, call(Fn.NOT, _HIDDEN)))
+_ALL_HIDDEN = _reduced(Fn.AND, _HIDDEN) | call(Fn.NOT, _reduced(Fn.OR, call(Fn.NOT, _HIDDEN)))
 
 
 def _factor(match: Match) -> float:

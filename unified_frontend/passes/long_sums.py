@@ -66,7 +66,7 @@ def _whole_axes(x: Value, window: Sequence[WindowAxis]) -> tuple[int, ...]:
 
 
 def _sum(x: Value, axes: Sequence[int]) -> Value:
-    """One axis after another, and a long one in whole blocks and a rest."""
+    """Sum one axis after another, and a long one in whole blocks and a rest."""
     if not _may_be_long(x, axes):
         return ops.reduce(x, Fn.ADD, axes, keep=True)
     *others, axis = axes

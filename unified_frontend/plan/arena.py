@@ -25,7 +25,7 @@ class Arenas:
 
     def __init__(self) -> None:
         self.extents: dict[Dim, int] = defaultdict(int)
-        """By unit, how many units the arena needs."""
+        """The number of units of each size that the arena needs."""
         self._taken: dict[Dim, list[tuple[int, int]]] = defaultdict(list)
 
     def take(self, type: TensorType) -> Span:

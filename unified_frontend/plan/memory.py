@@ -217,7 +217,7 @@ class _Allocator:
     def _parallel_copy(
         self, sources: Sequence[Value], targets: Sequence[Value], fresh: Set[Value]
     ) -> Iterator[Step]:
-        """As in `a, b = b, a`: a source in the place of another target goes to a spare first.
+        """Copy as `a, b = b, a` does: a source in another target's place goes to a spare first.
 
         All memory is allocated before any target is overwritten, since allocating can fail.
         """

@@ -160,7 +160,7 @@ class MemoryPlan:
     formulas: Mapping[Symbolic, Dim]
     """The further symbols that have a value when the call starts."""
     checks: Sequence[Check]
-    """These come before anything is allocated."""
+    """These checks come before anything is allocated."""
     arenas: Mapping[Arena, Dim]
     """The size of each, in bytes."""
     steps: Sequence[Step]

@@ -21,7 +21,7 @@ class Packed:
     layout: str = "row-major"
     """Names `pack`. With the two types, it must determine what `pack` does."""
     pack: Callable[[Array], Array] = np.asarray
-    """It must pickle, since the cache keeps it with a kernel."""
+    """The function must pickle, since the cache keeps it with a kernel."""
 
     @property
     def key(self) -> Hashable:
@@ -46,7 +46,7 @@ class WeightBlock:
         self._size = 0
 
     def offset(self, weight: Packed) -> int:
-        """In bytes. A weight that is new goes to the end."""
+        """A weight's offset in bytes. A weight that is new goes to the end."""
         if weight.key not in self._entries:
             self._entries[weight.key] = self._size, weight
             (size,) = dims.as_ints([weight.type.nbytes])

@@ -55,7 +55,7 @@ def read(model: Any, options: Options) -> Program:
 
 
 def finish(translations: Sequence[Translation], source: Source) -> Program:
-    """One program of the translations of all the entry points that were asked for."""
+    """Join the translations of the entry points that were asked for into one program."""
     first, options = translations[0], translations[0].options
     names = dict(zip(options.entries, Names().all(options.entries), strict=True))
     programs = {}

@@ -14,7 +14,7 @@ from ..ir.signature import grouped
 
 
 def joined(programs: Mapping[str, Program], carry: Mapping[str, str]) -> Program:
-    """Each program has one entry point, and the result has it under the program's key."""
+    """Join programs that have one entry point each. An entry point takes its program's key."""
     graphs = [program.main for program in programs.values()]
     pairs, states = _pairs(graphs, carry), dict[Hashable, State]()
     for state in (state for program in programs.values() for state in program.states):

@@ -39,7 +39,7 @@ class StateLayout:
 
     count: int = 0
     specs: tuple[Spec, ...] = ()
-    """These describe the last of the tensors. Only a file of an earlier format has others."""
+    """The specs describe the last tensors. Only files of earlier formats have other tensors."""
     initial_offsets: tuple[int | None, ...] = ()
     """For native code, where in the weights each first value is, unless that is zeros."""
     shared_sizes: tuple[str, ...] = ()

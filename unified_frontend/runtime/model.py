@@ -76,7 +76,7 @@ class Model:
 
     @property
     def inputs(self) -> tuple[Spec, ...]:
-        """Each has a `name`, a `dtype` and a `shape`."""
+        """The model's inputs. Each has a `name`, a `dtype` and a `shape`."""
         return self._main.inputs
 
     @property

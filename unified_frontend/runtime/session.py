@@ -26,7 +26,10 @@ _FIRST_CAPACITY = 64
 
 
 class Session:
-    """Each change replaces `_tensors` at once, so an interruption leaves all old or all new."""
+    """A state of its own on a model's shared code and weights.
+
+    Each change replaces `_tensors` at once, so an interruption leaves all old or all new.
+    """
 
     def __init__(self, engine: Engine, layout: StateLayout, seed: int | None) -> None:
         self._engine, self._layout, self._seed = engine, layout, seed

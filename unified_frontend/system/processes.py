@@ -12,7 +12,7 @@ from ..errors import FrontendError
 
 
 def python(purpose: str) -> list[str]:
-    """Its command. In a program that embeds Python, `sys.executable` is that program."""
+    """The command that starts Python. Where Python is embedded, `sys.executable` is the host."""
     own, name = Path(sys.executable or ""), f"python{sysconfig.get_python_version()}"
     beside = [Path(prefix, "bin", name) for prefix in (sys.exec_prefix, sys.base_exec_prefix)]
     for path in [own] * own.name.lower().startswith("python") + beside:
@@ -22,6 +22,6 @@ def python(purpose: str) -> list[str]:
 
 
 def environment() -> dict[str, str]:
-    """In which it imports what this one would, and starts quickly."""
+    """An environment in which a child imports what this process would, and starts quickly."""
     path = os.pathsep.join(map(str, sys.path))
     return os.environ | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}

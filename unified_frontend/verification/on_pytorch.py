@@ -27,7 +27,7 @@ from ..readers.pytorch.schema import Graph, Node, Ref, flattened, names_in
 from .native import Job, Run
 
 _MODULES = {"_operator": operator, "builtins": builtins, "math": math, "torch": torch}
-"""Where the functions on Python's numbers come from."""
+"""The modules that hold the functions on Python's numbers."""
 _DEFINERS = {
     "quantized_decomposed": "torch.ao.quantization.fx._decomposed",
     "torchvision": "torchvision",
@@ -62,7 +62,7 @@ def prepare(job: Job) -> Run:
 
 
 def _tensor(array: Array) -> Any:
-    """By way of its bytes, since PyTorch does not know NumPy's bfloat16 and float8."""
+    """Convert through the bytes, since PyTorch does not know NumPy's bfloat16 and float8."""
     dtype = torch_constant(torch, array.dtype)
     if not array.size:
         return torch.empty(array.shape, dtype=dtype)

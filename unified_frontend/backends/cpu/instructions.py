@@ -47,7 +47,7 @@ class DotInstruction:
     rows: int = 1
     """With 2, it multiplies matrices: 2 rows by 2 columns give the 4 lanes, row by row."""
     picks_lane: bool = False
-    """Its last operand may be any one lane of a vector, so that one load serves several steps."""
+    """Whether its last operand may be one lane of a vector, so that a load serves several steps."""
     largest_weight: int | None = None
     """The greatest magnitude that cannot saturate it, if it is built on a `ShortDotInstruction`."""
 
@@ -58,7 +58,7 @@ _SDOT, _UDOT, _SMMLA, _UMMLA = (
 _VPDPBUSD, _VPDPWSSD = "llvm.x86.avx512.vpdpbusd.{bits}", "llvm.x86.avx512.vpdpwssd.{bits}"
 
 WASM_DOT, SMLAD, VMLADAV = "llvm.wasm.dot", "llvm.arm.smlad", "llvm.arm.mve.vmldava"
-"""These take other operands than `(total, left, right)`."""
+"""These intrinsics take other operands than `(total, left, right)`."""
 
 PAIRED_PRODUCTS = DotInstruction((), INT16, INT16, depth=2, lanes=16, intrinsic=None)
 """Plain arithmetic, in which LLVM finds what the CPU has, such as `pmaddwd`."""
@@ -66,7 +66,7 @@ PAIRED_PRODUCTS = DotInstruction((), INT16, INT16, depth=2, lanes=16, intrinsic=
 SEVEN_BIT_PRODUCTS = DotInstruction(
     ("ssse3",), UINT8, INT8, depth=4, lanes=16, intrinsic=None, largest_weight=64
 )
-"""For weights that were quantized to a reduced range."""
+"""This instruction serves weights that were quantized to a reduced range."""
 
 DOT_INSTRUCTIONS = (
     DotInstruction(("avx512vnni", "avx512vl"), UINT8, INT8, depth=4, lanes=16, intrinsic=_VPDPBUSD),
@@ -90,7 +90,7 @@ SCALAR_DOT_INSTRUCTIONS = (
     DotInstruction(("dsp",), INT8, INT8, depth=4, lanes=1, intrinsic=SMLAD),
     DotInstruction((), INT8, INT8, depth=4, lanes=1, intrinsic=None),
 )
-"""Those of microcontrollers, which sum into a general register. The best comes first."""
+"""Microcontrollers' dot instructions sum into a general register. The best comes first."""
 
 ROUNDING_PRODUCT = "llvm.arm.mve.vqrdmulh"
 """Helium's `(a * b + 2**30) >> 31` on each int32 lane."""
@@ -102,7 +102,7 @@ class ShortDotInstruction:
 
     features: tuple[str, ...]
     lanes: int
-    """Of int32. It has no other form."""
+    """The number of int32 lanes. The instruction has only this one width."""
     multiply: str
     widen: str
     """LLVM's names for it, and for the instruction that sums products of pairs of int16."""
@@ -119,7 +119,7 @@ SHORT_DOT_INSTRUCTIONS = (
 
 @dataclass(frozen=True)
 class ByteShuffle:
-    """Each byte of its second operand picks one of so many `entries` of its first."""
+    """A lookup: each byte of the second operand picks one of the first's `entries`."""
 
     features: tuple[str, ...]
     bytes: int

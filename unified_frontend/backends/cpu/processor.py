@@ -39,7 +39,7 @@ class Cpu:
     """Whether its weights are downloaded or lie in flash, so that no kernel may enlarge them."""
     has_vectors: bool = True
     is_microcontroller: bool = False
-    """Then memory comes before speed, and doubles are slow."""
+    """On a microcontroller, memory comes before speed, and doubles are slow."""
     rounding_product: str | None = None
     """The intrinsic for the doubling high product that requantizing starts with."""
 

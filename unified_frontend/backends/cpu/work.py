@@ -31,7 +31,7 @@ def _guess(size: Dim, unknown: int) -> int:
 
 @lru_cache(maxsize=64)
 def _substitution(symbols: frozenset[Symbolic], value: int) -> dims.Substitution:
-    """It is kept because it remembers abbreviations, of which a long chain of sizes has many."""
+    """A substitution is cached because it remembers abbreviations, and long chains have many."""
     return dims.Substitution(dict.fromkeys(symbols, value))
 
 

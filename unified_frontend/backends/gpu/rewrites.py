@@ -10,10 +10,11 @@ import numpy as np
 from ...ir import EntryGraph, Node, Value, contents, ops
 from ...ir.patterns import Rules, made_by, rule, var
 from ...ir.rewrite import rewrite
-from ...ir.types import FLOAT32, INT32, INT64
+from ...ir.types import INT32, INT64
 from ...library.selection import integer_keys
 from ...lowering.operators import is_long_sort
 from ...passes import Pass, graph_pass
+from ...passes.widening import in_float32
 
 
 @graph_pass()
@@ -49,10 +50,8 @@ integer_sort_keys = Pass("integer_sort_keys", Rules(_by_integers))
 
 @rule(made_by(ops.Conv, var("x"), var("w"), name="op").of(np.dtype("float16")))
 def _widened(op: ops.Conv, x: Value, w: Value) -> Value | None:
-    """conv(x, w) of float16 and an open size → in float32, as DLight's tensor cores fail on it"""
-    if x.type.is_static:
-        return None
-    return ops.cast(op(ops.cast(x, FLOAT32), ops.cast(w, FLOAT32)), x.dtype)
+    """conv(x, w) of dynamic shape in float16 → in float32, as DLight's tensor cores fail on it"""
+    return None if x.type.is_static else in_float32(op, x, w)
 
 
 wide_open_convolutions = Pass("wide_open_convolutions", Rules(_widened))

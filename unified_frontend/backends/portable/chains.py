@@ -136,7 +136,7 @@ class _Joiner(Rewriter):
 
 
 def _name(nodes: Sequence[Node]) -> str:
-    """That of its one rescaling step, or else that of the source's operator."""
+    """Name a chain after its one rescaling step, or else after the source's operator."""
     steps = [type(node.op).__name__ for node in nodes if rescales(node)]
     name = steps[0] if len(steps) == 1 else nodes[0].origin.operator.rpartition(".")[2]
     return "_".join(re.findall("[a-z0-9]+", name.lower()))[:24] or "chain"

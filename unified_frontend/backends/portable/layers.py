@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...ir import Dim, Fn, Shape, Value, Window, WindowAxis, contents, dims, ops, types, uniform
+from ...ir import Dim, Fn, Shape, Value, Window, WindowAxis, contents, dims, ops, uniform
 from ...ir.patterns import Rules, made_by, rule, var
-from ...ir.types import FLOAT32
+from ...ir.types import FLOAT32, INT64
+from ...library.selection import first_extreme
 from ...passes import Pass
 
 
@@ -90,10 +91,7 @@ def _are_equal(divisor: Value, counts: Value) -> bool:
 @rule(made_by(ops.ArgReduce, var("x"), name="op"))
 def _first_extreme(op: ops.ArgReduce, x: Value) -> Value:
     """argmax(x) → the least position where x is max(x). Relax's own passes over NaN"""
-    is_extreme = Fn.EQ(x, ops.reduce(x, op.fn, [op.axis], keep=True))
-    is_extreme = is_extreme | Fn.IS_NAN(x) if types.is_float(x.dtype) else is_extreme
-    positions = ops.iota(x.shape[op.axis], axis=op.axis, rank=x.rank)
-    return ops.reduce(ops.where(is_extreme, positions, 2**62), Fn.MIN, [op.axis], keep=True)
+    return first_extreme(x, op.fn, op.axis, INT64)
 
 
 gather_layers = Pass("gather_layers", Rules(_scaled_norm, _shifted_norm, _max_pool, _average_pool))

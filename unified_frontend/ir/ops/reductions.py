@@ -117,7 +117,7 @@ def arg_reduce(x: Value, fn: Fn, axis: int, *, keep: bool = False, last: bool = 
 
 @dataclass(frozen=True)
 class Cumulative(Op):
-    """Each element combined with all before it on an axis."""
+    """Combines each element with all those before it on an axis."""
 
     fn: Fn
     axis: int
@@ -156,7 +156,7 @@ def window_padding(window: Window) -> Pad:
 
 
 def window_taps(x: Array, window: Window, fill: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
-    """Each place in the window, with what it covers at every position of the window."""
+    """Yield each place in the window, with what it covers at every position of the window."""
     shape = dims.as_ints(window.output_shape(x.shape))
     if 0 in shape:
         yield (0,) * len(window), np.zeros(shape, x.dtype)

@@ -34,7 +34,7 @@ def add_scales(translation: Translation, graph: GraphProto, items: Mapping[str, 
 
 
 def _of_input(graph: GraphProto, name: str, items: Mapping[str, Any]) -> Scaling | None:
-    """If all that read it as a quantized tensor agree."""
+    """An input's scaling, if all the nodes that read it as a quantized tensor agree."""
     names, found = {name}, list[Scaling | None]()
     for node in graph.node:
         operands = list(map(text, node.input))

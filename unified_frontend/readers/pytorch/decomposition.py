@@ -27,7 +27,7 @@ _MEMORY_FORMATS = {1: "contiguous_format", 2: "channels_last", 3: "channels_last
 @dataclass(frozen=True)
 class Decomposition:
     graph: Graph
-    """Its inputs have the names of the node's."""
+    """The graph's inputs have the names of the node's."""
     symbols: dict[str, Dim]
     guards: list[Formula]
     """The conditions on dynamic sizes under which it was traced."""
@@ -115,7 +115,7 @@ class _Recorder:
             shape_env=self._environment, allow_non_fake_inputs=True, allow_fallback_kernels=False
         )
         self._names: dict[int, tuple[Ref, Any]] = {}
-        """By the identity of a fake tensor, which is kept alive here."""
+        """The keys are the identities of fake tensors, which the values keep alive."""
         self._sizes: dict[Symbolic, Any] = {}
         self._symbols: dict[str, Dim] = {}
         self._guards: list[Formula] = []

@@ -35,9 +35,9 @@ class TorchScope:
     ) -> None:
         self.translation, self.graph = translation, graph
         self.items: dict[str, Any] = {}
-        """By name, a `Tensor`, a number, or `UNKNOWN`."""
+        """Each name stands for a `Tensor`, a number, or `UNKNOWN`."""
         self.values: dict[str, Any] = {}
-        """By name, what each node gave, before any later write."""
+        """What each node gave before any later write, by the node's name."""
         self.symbols: dict[str, Dim] = dict(outer.symbols) if outer else {}
         self.hints: dict[Symbolic, Dim] = outer.hints if outer else {}
         """Our symbols' values for the example inputs."""
@@ -84,7 +84,7 @@ class TorchScope:
         return ops.cast(as_tensor(result), bool) if is_flag else as_tensor(result)
 
     def result(self, output: Any) -> Any:
-        """As `read`, but `None` for a result that its rule does not compute."""
+        """Like `read`, but gives `None` for a result that its rule does not compute."""
         is_left_out = isinstance(output, Ref) and self.items.get(output.name) is None
         return None if is_left_out else self.read(output)
 

@@ -62,7 +62,7 @@ class Package:
 
     @cached_property
     def _weights(self) -> dict[str, Weight | None]:
-        """By their names in the module. A pickled one is `None`."""
+        """The weights by their names in the module. A pickled one is `None`."""
         found: dict[str, Weight | None] = {}
         for kind in ("weights", "constants"):
             if self._has(pickle := f"data/{kind}/{self._name}.pt"):

@@ -33,7 +33,7 @@ class Leaf:
     name: str
     """What a caller knows it by."""
     source: str
-    """Its name in the graph."""
+    """The leaf's name in the graph."""
     path: tuple[Key, ...]
 
 

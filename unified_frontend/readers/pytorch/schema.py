@@ -91,11 +91,11 @@ class Meta:
 @dataclass(frozen=True, eq=False)
 class Node:
     operator: str
-    """With its namespace, such as `aten.add`."""
+    """The operator's name with its namespace, such as `aten.add`."""
     overload: str
     name: str
     arguments: Sequence[tuple[str, Any]]
-    """By their names in the operator's schema, and in its order. Defaults may be left out."""
+    """The arguments have the names and order of the operator's schema. Defaults may be missing."""
     outputs: Sequence[Any]
     """Lists of tensors are flattened."""
     autocast: DType | None = None

@@ -45,7 +45,7 @@ def view(rule: R) -> R:
 @dataclass(frozen=True)
 class Site:
     dtypes: Sequence[DType | None]
-    """Of the results, which tells what type promotion has decided. A number has `None`."""
+    """The results' dtypes tell what type promotion has decided. A number has `None`."""
     dynamic_axes: Collection[int] = ()
     """The axes of the first argument that the export left dynamic, whatever `shapes=` says."""
     updates: dict[str, Value] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class Site:
         return converted(x, self.dtype)
 
     def widened(self, x: Operand) -> Value:
-        """In the type that the result is computed in, which is float32 for short floats."""
+        """Convert to the type that the result is computed in, which is float32 for short floats."""
         return converted(x, types.accumulator(self.dtype))
 
 

@@ -26,7 +26,7 @@ class Export:
     arguments: Sequence[Declared]
     """The function's flattened arguments, with sizes named as the user named them."""
     kept: Sequence[int]
-    """Which of them the module takes. JAX drops those that nothing reads."""
+    """The positions of the arguments that the module takes. JAX drops those that nothing reads."""
     platforms: Sequence[str] = ()
     constants: Sequence[Any] = ()
     """The arrays that the function closes over, where the module takes them before the rest."""

@@ -84,7 +84,7 @@ def code(enumeration: str, member: str) -> int:
 
 @cache
 def dtype_of(tensor_type: str) -> np.dtype[Any] | None:
-    """None for strings, resources and the like."""
+    """NumPy's dtype for a tensor type, or `None` for strings, resources and the like."""
     name = tensor_type.lower()
     is_numeric = re.match("bool|b?float|complex|u?int", name)
     return np.dtype(getattr(ml_dtypes, name, name)) if is_numeric else None

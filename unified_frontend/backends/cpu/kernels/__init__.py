@@ -26,9 +26,9 @@ from . import (
     windows,
     winograd,
 )
+from .algorithm_writer import AlgorithmWriter
 from .elementwise import write_elementwise
 from .group import Group
-from .whole import AlgorithmWriter
 
 
 @dataclass(frozen=True)
@@ -81,9 +81,9 @@ ALGORITHMS: Mapping[type[Op], AlgorithmKernel] = {
 
 
 def algorithm(node: Node, cpu: Cpu) -> Launch:
-    whole = AlgorithmWriter(node, cpu)
-    ALGORITHMS[type(node.op)].write(whole, node.op)
-    return whole.kernel.finish(kernel_name(node.op))
+    writer = AlgorithmWriter(node, cpu)
+    ALGORITHMS[type(node.op)].write(writer, node.op)
+    return writer.kernel.finish(kernel_name(node.op))
 
 
 def _select(node: Node, *, keeps_weights_small: bool = False) -> AnchorKernel | None:

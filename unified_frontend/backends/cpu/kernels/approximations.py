@@ -32,7 +32,7 @@ class _Format:
     exp_range: tuple[int, int]
     """Beyond it, `exp` is 0 or infinite."""
     ln2: tuple[float, float]
-    """In two parts, of which the first times an exponent is exact."""
+    """The logarithm of 2 as a sum of two parts. The first times an exponent is exact."""
     exp: Sequence[float]
     expm1_terms: int
     log_terms: int
@@ -102,7 +102,7 @@ def exp(scope: Scope, x: Expr) -> Expr:
 
 
 def exp_of_negative(scope: Scope, x: Expr) -> Expr:
-    """For softmax. Below 1e-37 it gives zero, since subnormals slow down what reads them."""
+    """Softmax's `exp`. Below 1e-37 it gives zero, since subnormals slow down what reads them."""
     rest, n = _reduced(scope, x, -86, 0)
     return select(x < like(x, -86), like(x, 0), _polynomial(rest, _EXP) * _power_of_two(n))
 
@@ -161,7 +161,7 @@ def _erfc(scope: Scope, x: Expr) -> Expr:
 
 
 def _sigmoid(scope: Scope, x: Expr) -> Expr:
-    """One scaling does: a subnormal `exp` is lost in the sum, and a huge one gives 0 anyway."""
+    """Scale only once: a subnormal `exp` is lost in the sum, and a huge one gives 0 anyway."""
     format = _FORMATS[dtype_of(x)]
     rest, n = _reduced(scope, x * like(x, -1), -format.digits - 2, format.exp_range[1])
     return tirx.Div(like(x, 1), _polynomial(rest, format.exp) * _power_of_two(n) + like(x, 1))
@@ -177,7 +177,7 @@ def _log1p(scope: Scope, x: Expr) -> Expr:
 
 
 def _atan(scope: Scope, x: Expr) -> Expr:
-    """From the nearest of 0, 1 and infinity, by the tangent of the difference."""
+    """Start from the nearest of 0, 1 and infinity, and use the tangent of the difference."""
     x, one = scope.let(x), like(x, 1)
     size = scope.let(tirx.abs(x))
     is_middle, is_far = (size > like(x, math.tan(k * math.pi / 8)) for k in (1, 3))

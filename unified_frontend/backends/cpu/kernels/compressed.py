@@ -118,7 +118,7 @@ class _Product:
         return [self.kernel.let(splat(each, self.lanes)) for each in floats]
 
     def copy_row(self, row: Int, into: Memory) -> None:
-        """As floats, with zeros past its end."""
+        """Copy a row of activations as floats, with zeros past its end."""
         index = [*map(self.kernel.let, unravel(row, self.kernel.shape(self.x.shape[:-1])))]
         self.group.sweep(
             [self.length], lambda k: into.store(k, self.group.wide(self.x, [*index, *k]))
@@ -132,7 +132,7 @@ class _Product:
 
 
 class _Exact(_Product):
-    """In floats. For many rows, a panel is unpacked once."""
+    """A matmul that computes in floats. For many rows, it unpacks a panel once."""
 
     def __init__(self, group: Group, op: ops.PanelDot, *operands: Value) -> None:
         super().__init__(group, op, *operands)
@@ -198,7 +198,7 @@ class _Exact(_Product):
 
 
 class _Rounded(_Product):
-    """In integers, with each run of activations rounded to int8 by a scale of its own."""
+    """A matmul in integers. Each run of activations is rounded to int8 by a scale of its own."""
 
     def __init__(self, group: Group, op: ops.PanelDot, *operands: Value) -> None:
         super().__init__(group, op, *operands)

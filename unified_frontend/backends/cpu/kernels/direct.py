@@ -46,9 +46,9 @@ class DirectProduct:
     left: Memory
     right: Value
     right_index: Callable[[Position, Position], Index]
-    """From a step of the depth and a column."""
+    """Gives the index into `right` for a step of the depth and a column."""
     depth_axis: int
-    """Of `right`."""
+    """The axis of `right` that is summed over."""
 
     def _element(self, k: Position, j: Position) -> Expr:
         return self.group.wide(self.right, self.right_index(k, j))
@@ -86,7 +86,7 @@ class DirectProduct:
                 add(k, 1)
 
     def _along_depth(self, into: Memory) -> None:
-        """One vector of sums for each of a vector's worth of columns."""
+        """Vectorize along the depth, with one vector of sums for each column of a block."""
         kernel, count = self.group.kernel, self.group.lanes
         (steps, left_over), (blocks, rest) = (
             divided(self.depth, count),

@@ -15,8 +15,8 @@ from ....codegen.kernel import Kernel, Memory
 from ....ir import Value, dims
 from ....library.fft import Fourier, factors
 from ..work import estimate, is_large
+from .algorithm_writer import AlgorithmWriter
 from .shuffles import transposed
-from .whole import AlgorithmWriter
 
 _LONGEST = 512  # whose scratch memory stays in the cache
 _FEWEST_SIGNALS = 4
@@ -32,9 +32,9 @@ def is_batched(x: Value, *_: Value) -> bool:
     return is_smooth and length <= _LONGEST and estimate(outer, inner) >= _FEWEST_SIGNALS
 
 
-def write_fourier(whole: AlgorithmWriter, op: Fourier) -> None:
-    kernel, (*parts, roots), x = whole.kernel, whole.inputs, whole.node.inputs[0]
-    count, (outer, _, inner) = whole.cpu.lanes(x.dtype.itemsize), parts[0].shape
+def write_fourier(writer: AlgorithmWriter, op: Fourier) -> None:
+    kernel, (*parts, roots), x = writer.kernel, writer.inputs, writer.node.inputs[0]
+    count, (outer, _, inner) = writer.cpu.lanes(x.dtype.itemsize), parts[0].shape
     (length,) = dims.as_ints(x.shape[1:2])
     groups = [ceil_divided(outer * inner, count)]
     if isinstance(inner, int) and inner >= count:  # then signals are neighbours in memory

@@ -18,8 +18,8 @@ from ....codegen.kernel import Memory
 from ....codegen.sequential import outranks
 from ....ir import Fn
 from ....library import linalg
+from .algorithm_writer import AlgorithmWriter
 from .tiles import Arithmetic, Tile
-from .whole import AlgorithmWriter
 
 _BLOCK = 16  # rows
 
@@ -29,25 +29,25 @@ Coefficient = Callable[[Int, Int], Expr]
 class _Matrix:
     """A working copy. Whole tiles may run past its last column, into zeros."""
 
-    def __init__(self, whole: AlgorithmWriter, source: Memory) -> None:
-        self.kernel, self.dtype = whole.kernel, whole.node.inputs[0].dtype
+    def __init__(self, writer: AlgorithmWriter, source: Memory) -> None:
+        self.kernel, self.dtype = writer.kernel, writer.node.inputs[0].dtype
         self.rows, self.columns = source.shape
-        self.tile = Tile.choose(whole.cpu, Arithmetic(self.dtype), self.rows, self.columns)
+        self.tile = Tile.choose(writer.cpu, Arithmetic(self.dtype), self.rows, self.columns)
         blocks = ceil_divided(self.columns + self.tile.columns, _BLOCK)
         stride = self.kernel.let((blocks | 1) * _BLOCK)  # odd, so rows spread over the cache
         self.at = self.kernel.scratch(self.dtype, self.rows, stride)
         with self.kernel.loop(self.rows) as i:
             with self.kernel.loop(stride // _BLOCK) as j:
                 self.at.store([i, lanes(j * _BLOCK, _BLOCK)], self.number(0))
-            whole.copy(source.row(i), self.at.row(i), self.columns)
-        self._whole = whole
+            writer.copy(source.row(i), self.at.row(i), self.columns)
+        self._writer = writer
 
     def number(self, value: float) -> Expr:
         return scalars.number(value, self.dtype)
 
     def write(self, target: Memory) -> None:
         with self.kernel.loop(self.rows) as i:
-            self._whole.copy(self.at.row(i), target.row(i), self.columns)
+            self._writer.copy(self.at.row(i), target.row(i), self.columns)
 
     @contextmanager
     def blocks(self, count: Int) -> Iterator[tuple[Int, Int]]:
@@ -100,26 +100,26 @@ class _Matrix:
             self.at.store([row, at], self.at([row, at]) - totals[own])
 
 
-def write_substitution(whole: AlgorithmWriter, op: linalg.Substitution) -> None:
-    with whole.matrices(2, 2, 2) as (a, b, result):
-        x = _Matrix(whole, b)
+def write_substitution(writer: AlgorithmWriter, op: linalg.Substitution) -> None:
+    with writer.matrices(2, 2, 2) as (a, b, result):
+        x = _Matrix(writer, b)
 
         def coefficient(i: Int, j: Int) -> Expr:
             return a([i, j])
 
         with x.blocks(x.rows) as (start, end):
             x.eliminate((start, end), 0, (0, start), coefficient)
-            with whole.kernel.loop(end - start, start=start) as i:
+            with writer.kernel.loop(end - start, start=start) as i:
                 x.eliminate_in_row(i, 0, start, coefficient)
                 if not op.unit_diagonal:
                     x.divide(i, 0, a([i, i]))
         x.write(result)
 
 
-def write_cholesky(whole: AlgorithmWriter, _: linalg.Cholesky) -> None:
-    kernel = whole.kernel
-    with whole.matrices(2, 2, 0) as (a, result, failed):
-        u, failed[0] = _Matrix(whole, a), int64(0)
+def write_cholesky(writer: AlgorithmWriter, _: linalg.Cholesky) -> None:
+    kernel = writer.kernel
+    with writer.matrices(2, 2, 0) as (a, result, failed):
+        u, failed[0] = _Matrix(writer, a), int64(0)
 
         def coefficient(i: Int, j: Int) -> Expr:
             return u.at([j, i])
@@ -137,10 +137,10 @@ def write_cholesky(whole: AlgorithmWriter, _: linalg.Cholesky) -> None:
         u.write(result)
 
 
-def write_lu(whole: AlgorithmWriter, _: linalg.Lu) -> None:
-    kernel = whole.kernel
-    with whole.matrices(2, 2, 1) as (a, result, swaps):
-        lu = _Matrix(whole, a)
+def write_lu(writer: AlgorithmWriter, _: linalg.Lu) -> None:
+    kernel = writer.kernel
+    with writer.matrices(2, 2, 1) as (a, result, swaps):
+        lu = _Matrix(writer, a)
 
         def coefficient(i: Int, j: Int) -> Expr:
             return lu.at([i, j])
@@ -191,16 +191,16 @@ def _eliminate_in_panel(lu: _Matrix, k: Int, start: Int) -> None:
 class _Reflections:
     """Householder's vectors, each with a 1 at its own place, and the strip that they act on."""
 
-    def __init__(self, whole: AlgorithmWriter, shape: Sequence[Int], scales: Memory) -> None:
-        self.kernel, self.dtype, self.scales = whole.kernel, whole.node.inputs[0].dtype, scales
+    def __init__(self, writer: AlgorithmWriter, shape: Sequence[Int], scales: Memory) -> None:
+        self.kernel, self.dtype, self.scales = writer.kernel, writer.node.inputs[0].dtype, scales
         (self.rows, self.columns), (self.count,) = shape, scales.shape
-        self.tile = Tile.choose(whole.cpu, Arithmetic(self.dtype), 1, self.columns)
+        self.tile = Tile.choose(writer.cpu, Arithmetic(self.dtype), 1, self.columns)
         self.vectors = self.kernel.scratch(self.dtype, self.count, self.rows)
         self.strip = self.kernel.scratch(self.dtype, self.rows, self.tile.columns)
 
     @contextmanager
     def strips(self) -> Iterator[tuple[Int, Int, Int]]:
-        """For each, which starts as zeros: its first column, its width, and its reflections."""
+        """Loop over strips of zeros, giving each one's first column, width and reflections."""
         kernel, width = self.kernel, self.tile.columns
         with kernel.loop(ceil_divided(self.columns, width)) as number:
             with kernel.loop(self.rows) as i:
@@ -224,13 +224,13 @@ class _Reflections:
                 strip.store([i, at], strip([i, at]) - share * element)
 
 
-def write_householder(whole: AlgorithmWriter, _: linalg.Householder) -> None:
-    kernel = whole.kernel
-    with whole.matrices(2, 2, 1) as (a, result, scales):
-        qr = _Reflections(whole, a.shape, scales)
+def write_householder(writer: AlgorithmWriter, _: linalg.Householder) -> None:
+    kernel = writer.kernel
+    with writer.matrices(2, 2, 1) as (a, result, scales):
+        qr = _Reflections(writer, a.shape, scales)
         with qr.strips() as (first, width, count):
             with kernel.loop(qr.rows) as i:
-                whole.copy(a.row(i).shifted(first), qr.strip.row(i), width)
+                writer.copy(a.row(i).shifted(first), qr.strip.row(i), width)
             with kernel.loop(count) as k:
                 with kernel.when(int64(k) >= first):
                     _find_reflection(qr, k, k - first, result)
@@ -238,7 +238,7 @@ def write_householder(whole: AlgorithmWriter, _: linalg.Householder) -> None:
             done = kernel.let(greatest(count - first, 0))
             with kernel.loop(qr.rows) as i:
                 rest = qr.strip.row(i).shifted(done), result.row(i).shifted(first + done)
-                whole.copy(*rest, width - done)
+                writer.copy(*rest, width - done)
 
 
 def _find_reflection(qr: _Reflections, k: Int, column: Int, result: Memory) -> None:
@@ -270,10 +270,10 @@ def _find_reflection(qr: _Reflections, k: Int, column: Int, result: Memory) -> N
         result.store([i, k], vector[i])
 
 
-def write_householder_product(whole: AlgorithmWriter, _: linalg.HouseholderProduct) -> None:
-    kernel = whole.kernel
-    with whole.matrices(2, 1, 2) as (a, scales, result):
-        qr = _Reflections(whole, a.shape, scales)
+def write_householder_product(writer: AlgorithmWriter, _: linalg.HouseholderProduct) -> None:
+    kernel = writer.kernel
+    with writer.matrices(2, 1, 2) as (a, scales, result):
+        qr = _Reflections(writer, a.shape, scales)
         one = scalars.number(1, qr.dtype)
         with kernel.loop(qr.count) as k:
             qr.vectors.store([k, k], one)
@@ -285,4 +285,4 @@ def write_householder_product(whole: AlgorithmWriter, _: linalg.HouseholderProdu
             with kernel.loop(count) as step:
                 qr.apply(kernel.let(count - 1 - step))
             with kernel.loop(qr.rows) as i:
-                whole.copy(qr.strip.row(i), result.row(i).shifted(first), width)
+                writer.copy(qr.strip.row(i), result.row(i).shifted(first), width)

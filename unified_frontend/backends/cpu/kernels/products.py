@@ -55,7 +55,7 @@ class _Product:
     depth: Shape
     columns: Dim
     left: Callable[[Point, Int], Callable[[Point], Expr]]
-    """From the batch index and a row's number, its terms at each step of the depth."""
+    """Takes the batch index and a row's number, and gives its term at each step of the depth."""
     right: Value
     right_index: Callable[[Point, Point, Position], Index]
     as_matrices: Callable[[Array], Array]
@@ -191,7 +191,7 @@ def _multiply(group: Group, product: _Product) -> None:
 
 
 def _multiply_row_by_row(group: Group, product: _Product) -> None:
-    """With a microcontroller's dot instruction, which needs the terms of a row side by side."""
+    """Use a microcontroller's dot instruction, which needs the terms of a row side by side."""
     kernel, instruction, unit = (
         group.kernel,
         product.arithmetic.instruction,
@@ -300,7 +300,7 @@ class _Multiplication:
         weights: Memory,
         fetch: Callable[[Int], None] | None = None,
     ) -> None:
-        """One tile and its epilogue."""
+        """Compute one tile, and run its epilogue."""
         kernel, product, tile, rows = self.kernel, self.product, run.tile, self.rows
         top = kernel.let(block * tile.rows)
         column = kernel.let((run.first + panel) * self.full.columns)

@@ -14,25 +14,25 @@ from ....codegen.kernel import Memory
 from ....ir import Fn
 from ....ir.types import FLOAT64
 from ....library import spectral
+from .algorithm_writer import AlgorithmWriter
 from .reductions import across_lanes
-from .whole import AlgorithmWriter
 
 
 def _number(value: float) -> Expr:
     return scalars.number(value, FLOAT64)
 
 
-def write_rotations(whole: AlgorithmWriter, op: spectral.Orthogonalize) -> None:
-    with whole.matrices(2, 2) as (source, target):
-        _Rotations(whole, op, source).write(target)
+def write_rotations(writer: AlgorithmWriter, op: spectral.Orthogonalize) -> None:
+    with writer.matrices(2, 2) as (source, target):
+        _Rotations(writer, op, source).write(target)
 
 
 class _Rotations:
-    """Each row has its measured part, and then the rest, both padded to whole vectors."""
+    """Jacobi's rotations. A row has its measured part and then the rest, each in whole vectors."""
 
-    def __init__(self, whole: AlgorithmWriter, op: spectral.Orthogonalize, source: Memory) -> None:
-        self.whole, self.kernel, self.source = whole, whole.kernel, source
-        kernel, self.lanes = whole.kernel, whole.cpu.lanes(8)
+    def __init__(self, writer: AlgorithmWriter, op: spectral.Orthogonalize, source: Memory) -> None:
+        self.writer, self.kernel, self.source = writer, writer.kernel, source
+        kernel, self.lanes = writer.kernel, writer.cpu.lanes(8)
         self.length, (self.count, total) = kernel.size(op.length), source.shape
         self.rest, self.pairs = total - self.length, kernel.let(ceil_divided(self.count, 2))
         self.measured = kernel.let(ceil_divided(self.length, self.lanes))
@@ -51,7 +51,7 @@ class _Rotations:
         return memory
 
     def write(self, target: Memory) -> None:
-        kernel, copy, gap = self.kernel, self.whole.copy, self.measured * self.lanes
+        kernel, copy, gap = self.kernel, self.writer.copy, self.measured * self.lanes
         with kernel.loop(self.count) as i:
             copy(self.source.row(i), self.rows.row(i), self.length)
             copy(self.source.row(i).shifted(self.length), self.rows.row(i).shifted(gap), self.rest)

@@ -26,8 +26,8 @@ from ....ir.types import FLOAT32, INT32
 from ....library import boxes
 from ..rewrites.selection import Least
 from ..work import is_large
+from .algorithm_writer import AlgorithmWriter
 from .shuffles import in_any_lane
-from .whole import AlgorithmWriter
 
 _FEW = 32  # up to so many are kept in order. Of more, twice as many are gathered and then sorted
 
@@ -35,9 +35,9 @@ _FEW = 32  # up to so many are kept in order. Of more, twice as many are gathere
 class _Candidates:
     """Integer keys with their positions. Each array has two halves, between which they merge."""
 
-    def __init__(self, whole: AlgorithmWriter, dtype: types.DType, room: Int) -> None:
-        kernel = self.kernel = whole.kernel
-        self.room, self.lanes = kernel.let(room), whole.cpu.lanes(dtype.itemsize)
+    def __init__(self, writer: AlgorithmWriter, dtype: types.DType, room: Int) -> None:
+        kernel = self.kernel = writer.kernel
+        self.room, self.lanes = kernel.let(room), writer.cpu.lanes(dtype.itemsize)
         self.keys, self.positions = (kernel.scratch(t, 2 * self.room + 1) for t in (dtype, INT32))
         self.count, self.start = kernel.variable(0), kernel.variable(0)
 
@@ -87,7 +87,7 @@ class _Candidates:
             run.value, self.start.value = 2 * run.value, self.room - self.start.value
 
     def _merge(self, first: Int, run: Int) -> None:
-        """Without a branch, which would be mispredicted half the time."""
+        """Merge two sorted runs without a branch, which would be mispredicted half the time."""
         kernel, start = self.kernel, self.start.value
         middle, end = (kernel.let(start + least(first + n * run, self.count.value)) for n in (1, 2))
         left, right = kernel.variable(start + first), kernel.variable(middle)
@@ -101,16 +101,16 @@ class _Candidates:
             left.value, right.value = left.value + 1 - step, right.value + step
 
 
-def write_least(whole: AlgorithmWriter, op: Least) -> None:
-    kernel, dtype = whole.kernel, whole.node.inputs[0].dtype
-    with whole.matrices(1, 1) as (row, result):
+def write_least(writer: AlgorithmWriter, op: Least) -> None:
+    kernel, dtype = writer.kernel, writer.node.inputs[0].dtype
+    with writer.matrices(1, 1) as (row, result):
         (length,), (wanted,) = row.shape, result.shape
         is_few = dims.at_least(_FEW, op.count)
-        found = _Candidates(whole, dtype, wanted if is_few else least(2 * wanted, length))
+        found = _Candidates(writer, dtype, wanted if is_few else least(2 * wanted, length))
         with kernel.loop(found.room) as i:
             found.add(row[i], i)
         found.sort()
-        if op.count != whole.node.inputs[0].shape[-1]:
+        if op.count != writer.node.inputs[0].shape[-1]:
             with kernel.when(tirx.And(int64(wanted) > 0, int64(length) > found.room)):
                 _take_in_the_rest(found, row, wanted, is_few)
         with kernel.loop(wanted) as i:
@@ -139,16 +139,16 @@ def _take_in_the_rest(found: _Candidates, row: Memory, wanted: Int, is_few: bool
         found.sort()
 
 
-def write_suppression(whole: AlgorithmWriter, _: boxes.Suppress) -> None:
-    kernel, count = whole.kernel, whole.cpu.lanes()
-    (scores, corners, most, least_score), (indices, best) = whole.inputs, kernel.outputs
+def write_suppression(writer: AlgorithmWriter, _: boxes.Suppress) -> None:
+    kernel, count = writer.kernel, writer.cpu.lanes()
+    (scores, corners, most, least_score), (indices, best) = writer.inputs, kernel.outputs
     limit, zero = indices.shape[2], scalars.number(0, FLOAT32)
-    parallel = is_large(whole.node.inputs[0].type.size)
+    parallel = is_large(writer.node.inputs[0].type.size)
     with kernel.loops(scores.shape[:2], parallel=parallel) as (image, kind):
         row, own_indices, own_scores = (x.row(image).row(kind) for x in (scores, indices, best))
         with kernel.loop(limit) as i:
             own_indices[i], own_scores[i] = int64(-1), zero
-        found = _Candidates(whole, INT32, row.shape[0])
+        found = _Candidates(writer, INT32, row.shape[0])
         found.gather(
             row,
             lambda x: tirx.LT(*widest(least_score[0], x)),

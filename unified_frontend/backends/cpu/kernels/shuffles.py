@@ -11,7 +11,7 @@ from ....codegen.kernel import Kernel
 
 
 def transposed(kernel: Kernel, rows: Sequence[Expr]) -> list[Expr]:
-    """Of a square of vectors, whose number is a power of two."""
+    """Transpose a square of vectors, whose number is a power of two."""
     count, vectors = len(rows), [*map(kernel.let, rows)]
     half = count // 2
     zipped = [lane + side for lane in range(count) for side in (0, count)]

@@ -9,17 +9,17 @@ from ....codegen.expressions import Expr, Int, divided, dtype_of, lanes, product
 from ....codegen.kernel import Memory
 from ..instructions import ByteShuffle
 from ..work import is_large
-from .whole import AlgorithmWriter
+from .algorithm_writer import AlgorithmWriter
 
 
-def write_look_up(whole: AlgorithmWriter, _: object) -> None:
-    kernel, (x, table), (y,) = whole.kernel, whole.inputs, whole.kernel.outputs
-    size, instruction = product(x.shape), whole.cpu.byte_shuffle
+def write_look_up(writer: AlgorithmWriter, _: object) -> None:
+    kernel, (x, table), (y,) = writer.kernel, writer.inputs, writer.kernel.outputs
+    size, instruction = product(x.shape), writer.cpu.byte_shuffle
     done: Int = 0
     if instruction:
         count = instruction.bytes
         vectors, _ = divided(size, count)
-        with kernel.loop(vectors, parallel=is_large(whole.node.inputs[0].type.size // 4)) as i:
+        with kernel.loop(vectors, parallel=is_large(writer.node.inputs[0].type.size // 4)) as i:
             at = lanes(i * count, count)
             index = kernel.let(scalars.reinterpret(x[at], "uint8"))
             y[at] = _picked(instruction, table, index, 0, 256)
@@ -29,7 +29,7 @@ def write_look_up(whole: AlgorithmWriter, _: object) -> None:
 
 
 def _picked(instruction: ByteShuffle, table: Memory, index: Expr, first: int, count: int) -> Expr:
-    """From so many entries. The index's high bits choose between the halves."""
+    """Look up `index` among `count` entries. Its high bits choose between the halves."""
     if count > instruction.entries:
         half = count // 2
         low, high = (_picked(instruction, table, index, first + n, half) for n in (0, half))

@@ -41,7 +41,7 @@ class Arithmetic:
     """The type of the right operand in the graph."""
     instruction: DotInstruction | None = None
     steps: int = 1
-    """For how many steps the left operand is loaded at once."""
+    """The number of steps for which the left operand is loaded at once."""
     copied: int | None = None
     """For a scalar dot instruction, how many terms of the left operand are copied at once."""
 

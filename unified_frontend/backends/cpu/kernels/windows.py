@@ -42,7 +42,7 @@ from ..work import is_large
 from .group import Group
 
 Accumulate = Callable[[Expr, Expr], Expr]
-"""From a running total and an element, the next total."""
+"""Takes a running total and an element, and gives the next total."""
 
 _UNROLLED_TAPS = 11
 
@@ -66,7 +66,7 @@ def write_pool(group: Group, op: ops.ReduceWindow, x: Value, initial: Value) -> 
 
 
 def write_depthwise(group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
-    """It sums in the weights' type, since `integer_products` may give integers float weights."""
+    """Sum in the weights' type, since `integer_products` may give integers float weights."""
     is_narrow = op.widens and types.is_integer(weights.dtype)
     dtype = types.INT32 if is_narrow else types.accumulator(weights.dtype)
 

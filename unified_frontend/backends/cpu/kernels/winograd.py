@@ -103,7 +103,7 @@ def _transformed_weights(array: Array, columns: int) -> Array:
 
 
 def _largest_weights(array: Array) -> Array:
-    """For each input channel."""
+    """The largest magnitude of a weight, for each input channel."""
     return np.asarray(np.abs(array).max((0, 1, 3)))
 
 
@@ -134,7 +134,7 @@ class _Winograd:
         sizes = [size - 2 for size in x.shape[1:3]]
         self.sizes = [self.kernel.let(size - 2) for size in self.kernel.shape(x.shape[1:3])]
         self.may_be_small = not dims.is_static(*sizes)
-        """Then a patch may reach past the input, where it reads the last element again."""
+        """Whether a patch may reach past the input, where it reads the last element again."""
         self.inputs, self.outputs = dims.as_ints(weights.shape[2:])
         cells = (self.kernel.let(ceil_divided(size, _OUT)) for size in self.sizes)
         self.grid = [self.kernel.size(x.shape[0]), *cells]
@@ -169,7 +169,7 @@ class _Winograd:
                 self._write(first + slot, products, slot, is_even[slot])
 
     def _corner(self, patch: Int) -> tuple[Point, Point]:
-        """Where a patch is. The last of a row or column is moved back inside, by so much."""
+        """A patch's corner, and how far it was moved back to stay inside the image."""
         let, (image, *cell) = self.kernel.let, unravel(patch, self.grid)
         starts = [
             let(least(i * _OUT, greatest(n - _OUT, 0)))
@@ -205,7 +205,7 @@ class _Winograd:
         return self._is_accurate(total, functools.reduce(tirx.Min, pixels))
 
     def _is_accurate(self, patch: Expr, window: Expr) -> Expr:
-        """From the magnitudes of a patch and of a window in it. It is false for NaN."""
+        """Judge by the magnitudes of a patch and of a window in it. NaN is not accurate."""
         is_close = patch <= window * _number(_MOST_SPREAD)
         return self.kernel.let(tirx.And(is_close, patch < _number(_LARGEST_PATCH)))
 
@@ -301,7 +301,7 @@ class _Winograd:
             terms[output] = tirx.Select(self._is_accurate(whole.value, window), int64(-1), count)
 
     def _convolve(self, at: Point, channels: Position, inputs: Int) -> Expr:
-        """One output by the plain sum. Each column has its own total, to hide the latency."""
+        """Compute one output by the plain sum, with a total for each column to hide the latency."""
         kernel, wide, (image, top, left) = self.kernel, self.group.wide, at
         totals = [kernel.variable(splat(_number(0), lane_count(channels))) for _ in range(3)]
         with kernel.loop(3 * inputs) as term:

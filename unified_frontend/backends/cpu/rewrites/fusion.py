@@ -75,7 +75,7 @@ class _Grouping:
     ) -> None:
         self._saves_memory = saves_memory
         self.members: dict[Node, list[Node]] = defaultdict(list)
-        """By root, the nodes of its kernel, the last first."""
+        """The nodes of each root's kernel, the last one first."""
         self.inlined: set[Node] = set()
         self._uses: dict[Value, set[_Use]] = defaultdict(set)
         self._in_memory = set(region.results)

@@ -11,7 +11,7 @@ from ....passes import graph_pass
 
 @graph_pass()
 def trust_masked_keys(graph: EntryGraph) -> EntryGraph:
-    """That is so with `finite_math`, and in a KV cache that is the model's state.
+    """Skip the search for NaN among masked keys, with `finite_math` or in a carried KV cache.
 
     Such a cache holds only what the model has put there, and is too long to search at each token.
     """

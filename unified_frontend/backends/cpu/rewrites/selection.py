@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ....ir import Algorithm, Dim, Fn, TensorType, Value, dims, ops, types
+from ....ir import Algorithm, Dim, TensorType, Value, dims, ops
 from ....ir.patterns import Rules, made_by, rule, var
 from ....ir.types import INT32, INT64
-from ....library.selection import integer_keys
+from ....library.selection import first_extreme, integer_keys
 from ....passes import Pass
 
 _SORT = made_by(ops.ArgSort, var("x"), name="op").where(lambda _, match: not match["op"].before)
@@ -66,11 +66,7 @@ def _arg_reduce(op: ops.ArgReduce, x: Value) -> Value | None:
         return None
     if not _has_int32_positions(length):
         return None
-    is_best = Fn.EQ(x, ops.reduce(x, op.fn, [op.axis], keep=True))
-    is_best = is_best | Fn.IS_NAN(x) if types.is_float(x.dtype) else is_best
-    positions = ops.cast(ops.iota(length, axis=op.axis, rank=x.rank), INT32)
-    candidates = ops.where(is_best, positions, dims.UNBOUNDED)
-    return ops.cast(ops.reduce(candidates, Fn.MIN, [op.axis], keep=True), INT64)
+    return ops.cast(first_extreme(x, op.fn, op.axis, INT32), INT64)
 
 
 partial_sorts = Pass("partial_sorts", Rules(_top_k))

@@ -6,25 +6,22 @@ from ....ir import Value, ops, types
 from ....ir.patterns import Rules, made_by, rule, var
 from ....ir.types import FLOAT32
 from ....passes import Pass
+from ....passes.widening import in_float32
 
 _SHORT = var("x").where(lambda x, _: x.dtype != types.accumulator(x.dtype) == FLOAT32)
-
-
-def _in_float32(op: ops.Conv | ops.Dot, x: Value, weights: Value) -> Value:
-    return ops.cast(op(ops.cast(x, FLOAT32), ops.cast(weights, FLOAT32)), x.dtype)
 
 
 @rule(made_by(ops.Conv, _SHORT, var("weights"), name="op"))
 def _conv(op: ops.Conv, x: Value, weights: Value) -> Value | None:
     """conv(x, w) → narrow(conv(widen(x), widen(w))), which may then be Winograd's"""
     is_depthwise = op.groups > 1 and weights.shape[-2] == 1
-    return None if op.widens or is_depthwise else _in_float32(op, x, weights)
+    return None if op.widens or is_depthwise else in_float32(op, x, weights)
 
 
 @rule(made_by(ops.Dot, _SHORT, var("weights"), name="op"))
 def _dot(op: ops.Dot, x: Value, weights: Value) -> Value | None:
     """x @ w → narrow(widen(x) @ widen(w))"""
-    return None if op.widens else _in_float32(op, x, weights)
+    return None if op.widens else in_float32(op, x, weights)
 
 
 wide_convolutions = Pass("wide_convolutions", Rules(_conv))

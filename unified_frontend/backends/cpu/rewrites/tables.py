@@ -20,7 +20,7 @@ _FEWEST = 512  # elements that repay a kernel of their own
 
 @dataclass(frozen=True)
 class LookUp(Algorithm):
-    """For each byte, the entry of a table of 256 that its bits pick."""
+    """Replaces each byte by the entry that its bits pick from a table of 256."""
 
     def infer(self, x: TensorType, table: TensorType) -> TensorType:
         return TensorType(table.dtype, x.shape)
@@ -39,7 +39,7 @@ class _Function:
 @graph_pass()
 def byte_tables(graph: EntryGraph) -> EntryGraph:
     known: dict[Value, _Function] = {}
-    """By value of the old graph. Each source is one of the new."""
+    """The keys are values of the old graph, and each function's source is a value of the new."""
 
     def as_function(old: Value, new: Value) -> _Function | None:
         if old not in known and old.dtype in (INT8, UINT8) and not old.is_constant:

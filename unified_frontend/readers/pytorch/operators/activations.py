@@ -101,8 +101,8 @@ aten("log_softmax", "_log_softmax")(_softmax(log=True))
 def safe_softmax(x: Value, dim: int, *, dtype: DType | None = None, site: Site) -> Value:
     """A row of nothing but -inf gives zeros."""
     x = widened(site.promoted(vector(x)))
-    is_blind = ops.reduce(Fn.EQ(x, -math.inf), Fn.AND, [dim], keep=True)
-    return ops.where(is_blind, 0, ops.softmax(x, dim))
+    is_all_masked = ops.reduce(Fn.EQ(x, -math.inf), Fn.AND, [dim], keep=True)
+    return ops.where(is_all_masked, 0, ops.softmax(x, dim))
 
 
 def _dropout(shared_from: int | None) -> Rule:

@@ -102,7 +102,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "digamma": special.digamma,
     "erfinv": special.inverse_erf,
 }
-"""These compute in the type of their result."""
+"""These operators compute in the type of their result."""
 
 _OF_OPERAND: dict[str, Callable[[Value], Value]] = {
     "abs": lambda x: x if x.dtype == bool else Fn.ABS(x),
@@ -124,7 +124,7 @@ _LAZY: dict[str, Callable[[Value], Value]] = {
     "view_as_real": lambda x: ops.stack([Fn.REAL(x), Fn.IMAG(x)], -1),
     "view_as_complex": lambda x: Fn.COMPLEX(x[..., 0], x[..., 1]),
 }
-"""These are views in PyTorch."""
+"""These operators give views in PyTorch."""
 
 _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     **dict.fromkeys(("mul", "multiply"), Fn.MUL),
@@ -158,7 +158,7 @@ _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
 
 
 def _longest(x: Value) -> Value:
-    """In float64, so that the logarithm of a power of its base comes out whole."""
+    """Cast to float64, so that the logarithm of a power of its base comes out whole."""
     return ops.cast(x, np.result_type(types.accumulator(x.dtype), np.float64))
 
 

@@ -14,7 +14,7 @@ from ....library.rules import Rule, plus, with_rank
 from ..table import aten
 
 _Layer: TypeAlias = Callable[..., tuple[Value, Cell]]
-"""From the input and one layer's weights, the input's share of the gates, and the cell."""
+"""Takes the input and a layer's weights, and gives the input's share of the gates and the cell."""
 
 
 def _rows(x: Value, weight: Value, bias: Value | None, recurrent_bias: Value | None) -> Value:

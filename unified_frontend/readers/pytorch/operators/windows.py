@@ -141,7 +141,7 @@ def _adaptive_average_pool(rank: int) -> Rule:
 
 def _adaptive_max_pool(rank: int) -> Rule:
     def rule(x: Value, output_size: Dims) -> Sequence[Value]:
-        """From the last axis to the first, so that a tie goes to the first position."""
+        """Pool from the last axis to the first, so that a tie goes to the first position."""
         places, counts = _places(x, rank), per_axis(output_size, rank)
         for axis in reversed(range(x.rank - rank, x.rank)):
             taps, _ = _bins(x.shape[axis], counts[axis - x.rank])

@@ -113,7 +113,7 @@ def detection_postprocess(
 
 
 def _decode(offsets: Value, anchors: Value, scales: list[float]) -> Value:
-    """Both hold `[y, x, height, width]`, and the offsets may have key points after that."""
+    """Offsets and anchors hold `[y, x, height, width]`. The offsets may have key points after."""
     steps = ops.cast(offsets[:, :4], FLOAT64) / np.array(scales, np.float32)
     origins, sides = ops.split(ops.cast(anchors, FLOAT64), [2, 2], 1)
     centers, sizes = steps[:, :2] * sides + origins, Fn.EXP(steps[:, 2:]) * sides
@@ -135,5 +135,5 @@ def _best_of_all_classes(kept: Selection, limit: int) -> tuple[Value, Value, Val
 
 
 def _fit(x: Value, length: int) -> Value:
-    """One row of this length, with zeros at its end."""
+    """Make one row of this length, with zeros at its end."""
     return ops.pad(ops.reshape(x, [1, -1]), [0, 0], [0, length - x.type.size])

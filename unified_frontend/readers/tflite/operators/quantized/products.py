@@ -23,7 +23,7 @@ def _accumulator(x: Quantized, bias: Quantized | None, bias_type: str = "") -> D
 
 
 def _scale(out: Tensor, x: Quantized, weights: Quantized) -> Array:
-    """One number, or one for each output channel."""
+    """The factor from sums to outputs: one number, or one for each output channel."""
     scales = weights.tensor.scales
     ensure(scales.size, f"the weights {weights.tensor.name!r} have no scale")
     return x.scale * np.asarray(scales if scales.size > 1 else scales[0], np.float64) / out.scale

@@ -21,7 +21,7 @@ class AlgorithmWriter:
 
     @contextmanager
     def matrices(self, *ranks: int) -> Iterator[list[Memory]]:
-        """For each item of the batch, the operands and then the results, which have these ranks."""
+        """Loop over the batch, giving the operands and then the results, which have these ranks."""
         tensors = [*self.inputs, *self.kernel.outputs]
         batch = tensors[0].shape[: len(tensors[0].shape) - ranks[0]]
         parallel = is_large(self.node.inputs[0].type.size, 16)
