@@ -67,7 +67,7 @@ def test_finite_math(command):
 
 def test_convert(command):
     script = command("convert m")
-    assert "R.multiply(squash, " in script
+    assert "R.tanh(x)" in script and "R.multiply(squash" in script
     command("convert m -o m.py")
     assert Path("m.py").read_text() == script
     assert "three: R.Tensor" in command("convert m --keep-params-in-input")
