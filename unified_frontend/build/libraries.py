@@ -72,9 +72,14 @@ def of_executable(
 
 def _linked(executable: Any, target: Target) -> bytes:
     objects: dict[str, bytes] = {}
+    sources: dict[str, str] = {}  # TVM writes C in place of objects for a model without kernels.
 
-    def collect(_: str, files: Sequence[str]) -> None:
-        objects.update((f"part{i}", Path(file).read_bytes()) for i, file in enumerate(files))
+    def collect(_: str, files: Sequence[str], options: Sequence[str] = ()) -> None:
+        for file in map(Path, files):
+            if file.suffix == ".c":
+                sources[file.name] = file.read_text()
+            else:
+                objects[file.name] = file.read_bytes()
 
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -82,7 +87,7 @@ def _linked(executable: Any, target: Target) -> bytes:
             executable.export_library(f"{folder}/model.so", fcompile=collect, workspace_dir=folder)
     except OSError as error:
         raise FrontendError(f"it cannot be built in the temporary folder: {error}") from error
-    return toolchain.shared_library(target, objects)
+    return toolchain.shared_library(target, objects | toolchain.compiled(target, sources, {}))
 
 
 def _reserve(path: Path) -> None:

@@ -78,3 +78,9 @@ def test_commands_take_a_target(command, line):
     target, before = str(opencl.target()), opencl.launches()
     command(line, "--target", target)
     assert opencl.launches() > before
+
+
+def test_a_model_without_kernels():
+    text = "func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> { return %x : tensor<3xf32> }"
+    x = np.float32([1, 2, 3])
+    assert_same(uf.compile(text, target=opencl.target())(x), [x])
