@@ -21,6 +21,16 @@ def test_euler_steps():
     check(graph_of(grown, x), [x], [grown(x)], rtol=1e-4)
 
 
+def test_rounds_of_a_hash():
+    def hashed(x):
+        for _ in range(12):
+            x = x * 77 + 5 ^ 3
+        return x
+
+    x = RNG.integers(2**32, size=64, dtype=np.uint32)
+    check(graph_of(hashed, x), [x], [hashed(x)])
+
+
 def test_channel_shuffles():
     def shuffled(x, reshape, transpose):
         for _ in range(30):

@@ -23,9 +23,11 @@ from ...ir.rewrite import Rewriter
 from ...lowering.guards import misread_operands
 from ...passes import graph_pass
 
+_ARITHMETIC = (Fn.ADD, Fn.SUB, Fn.MUL, Fn.NEG)
 _FEWEST_STEPS = 4  # Fewer read better as Relax's own operators.
 _LONGEST, _LONGEST_TO_FUSE = 512, 128  # operations in a formula, counting each copy
 _RESCALING_LENGTH = 30
+_DEEPEST = 3  # TVM takes time exponential in the nesting of the casts that make arithmetic wrap.
 
 
 def rescales(node: Node) -> bool:
@@ -55,17 +57,19 @@ def _groups(region: Region) -> dict[Node, _Group]:
     """Going backwards, a node joins the group of its readers, if they are all in one."""
     groups: dict[Node | None, _Group] = {}
     copies: dict[Node | None, int] = {}
+    depths: dict[Node | None, int] = {}
     for node in filter(_can_join, reversed(region.nodes)):
         (value,), length = node.outputs, _RESCALING_LENGTH if rescales(node) else 1
         readers = region.readers[value]
-        group, count = groups.get(readers[0]), 0
+        group, count, depth = groups.get(readers[0]), 0, 0
         if group and all(groups.get(x) is group and _may_share(node, x) for x in readers):
             count = sum(copies[x] * _repeats(x, value) for x in readers if x)
-        if not group or not count or group.length + count * length > _LONGEST:
-            group, count = _Group(), 1
+            depth = max(depths[x] for x in readers) + _wraps(node)
+        if not group or not count or group.length + count * length > _LONGEST or depth > _DEEPEST:
+            group, count, depth = _Group(), 1, _wraps(node)
         group.nodes.append(node)
         group.length += count * length
-        groups[node], copies[node] = group, count
+        groups[node], copies[node], depths[node] = group, count, depth
     return {
         node: group
         for node, group in groups.items()
@@ -78,6 +82,13 @@ def _can_join(node: Node) -> bool:
         return rescales(node)
     values = (*node.inputs, *node.outputs)
     return all(x.dtype.kind in "biu" for x in values) and not node.outputs[0].is_constant
+
+
+def _wraps(node: Node) -> bool:
+    """Whether its formula has casts, as unsigned arithmetic of 32 or 64 bits does."""
+    dtype = node.outputs[0].dtype
+    is_wide = types.is_unsigned(dtype) and dtype.itemsize >= 4
+    return is_wide and isinstance(node.op, ops.Elementwise) and node.op.fn in _ARITHMETIC
 
 
 def _may_share(node: Node, reader: Node | None) -> bool:

@@ -253,6 +253,21 @@ def test_dynamic_quantization_and_groups():
     agree(Function(forward, codes=codes, scales=torch.rand(3, 2)), [normal((2, 8))])
 
 
+def test_normal_draws_around_its_mean():
+    def draws(_, x):
+        return (
+            torch.normal(x, 2.0),
+            torch.normal(2.0, x),
+            torch.normal(x, x),
+            torch.normal(2.0, 2.0, (4000,)),
+            torch.empty_like(x).normal_(2.0, 2.0),
+        )
+
+    x = torch.full((4000,), 2.0)
+    for y in uf.compile(export(Function(draws), (x,)), seed=0)(x.numpy()):
+        assert y.shape == (4000,) and np.allclose([y.mean(), y.std()], 2, atol=0.15)
+
+
 def test_dropout_in_training_keeps_the_mean():
     (y,) = uf.compile(export(nn.Dropout(0.25), normal(4000)), seed=0)(np.ones(4000, np.float32))
     assert np.allclose(np.unique(y), [0, 4 / 3]) and abs(y.mean() - 1) < 0.05

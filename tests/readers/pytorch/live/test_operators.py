@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.pytorch, pytest.mark.filterwarnings("ignore")]
 SAMPLE_SIZE = 150
 
 _WITHOUT_ONE_ANSWER = re.compile(
-    "empty|rand|normal$|uniform|cauchy|exponential|geometric|bernoulli|multinomial|dropout|rrelu"
+    "empty|rand|normal\\b|uniform|cauchy|exponential|geometric|bernoulli|multinomial|dropout|rrelu"
     "|fractional|lowrank|svd$|eig|ldl|lstsq|resize_|unpool|jiterator|sparse|hash_|^mode$"
     "|attention"  # Some of its samples have dropout.
     "|partial_views"  # Its samples read memory outside their tensors.

@@ -140,6 +140,15 @@ aten("triu")(_triangle(upper=True))
 aten("tril")(_triangle(upper=False))
 
 
+@aten("normal")
+def normal_like_operands(
+    mean: Operand, std: Operand = 1.0, size: Dims = (), *, dtype: DType | None = None, site: Site
+) -> Value:
+    mean, std = site.promoted(mean), site.promoted(std)
+    shape = as_shape(size) or (mean + std).shape
+    return random.normal(shape, site.dtype) * std + mean
+
+
 @aten("normal_")
 def normal(x: Value, *, mean: float = 0.0, std: float = 1.0) -> Value:
     return random.normal(x.shape, x.dtype) * std + mean
