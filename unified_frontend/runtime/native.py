@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import empty, ndarray  # Looking these up in each call would show in its time.
 
 from ..errors import AssumptionError
 from ..ir import Array, Spec
@@ -18,7 +19,7 @@ from ..ir.signature import grouped
 from ..ir.types import as_stored
 from ..system.memory import aligned_zeros
 from . import abi, containers
-from .abi import Status
+from .abi import TENSOR_IN_ARRAY, Status
 from .engine import Function
 from .inputs import OnDevice, checked
 from .interface import Signature
@@ -172,10 +173,12 @@ class _Function:
         outputs = signature.native_outputs
         self._starts = [*itertools.accumulate((len(x.shape) for x in outputs), initial=0)]
         self._given = [i for i, x in enumerate(outputs) if not x.is_result]
-        self._dtypes = [np.dtype(outputs[i].dtype) for i in self._given]
-        self._first_shapes = [tuple(n or 0 for n in outputs[i].shape) for i in self._given]
-        self._shapes = self._first_shapes
-        """The shapes that the outputs had last, which the next call tries first."""
+        self._first_types = [
+            (tuple(n or 0 for n in outputs[i].shape), np.dtype(outputs[i].dtype))
+            for i in self._given
+        ]
+        self._types = self._first_types
+        """The shapes and dtypes that the outputs had last, which the next call tries first."""
         self._results = [(i, np.dtype(x.dtype)) for i, x in enumerate(outputs) if x.is_result]
         self._input_dtypes = [spec.dtype for spec in signature.inputs]
         self._takes_arrays = all(map(containers.is_plain, signature.inputs))
@@ -184,6 +187,7 @@ class _Function:
         self._pack = struct.Struct(f"{count}P").pack
 
     def call(self, inputs: Sequence[Any], state: _State | None, seed: int) -> tuple[Any, ...]:
+        """Its loops are spelled out, since a comprehension costs as much as a small model."""
         tensors = inputs if self._are_ready(inputs) else self._converted(inputs)
         idle = self._engine.idle
         try:
@@ -194,8 +198,12 @@ class _Function:
             if self._signature.is_seeded:
                 context.fields.seed = seed
             while True:
-                outputs = [*map(np.empty, self._shapes, self._dtypes)]
-                addresses = [id(x) + abi.TENSOR_IN_ARRAY for x in (*tensors, *outputs)]
+                outputs, addresses = [], []
+                for x in tensors:
+                    addresses.append(id(x) + TENSOR_IN_ARRAY)
+                for shape, dtype in self._types:
+                    outputs.append(x := empty(shape, dtype))
+                    addresses.append(id(x) + TENSOR_IN_ARRAY)
                 try:
                     status = self._code(
                         context.pointer, self._pack(*addresses), state and state.pointer
@@ -207,7 +215,7 @@ class _Function:
                     break
                 self._mend(Status(status), context, inputs, state)
         except MemoryError:
-            self._shapes = self._first_shapes  # Or the next call would try the same.
+            self._types = self._first_types  # Or the next call would try the same.
             raise MemoryError("the call needs more memory than there is") from None
         finally:
             idle.append(context)
@@ -219,8 +227,9 @@ class _Function:
 
     def _are_ready(self, inputs: Sequence[Any]) -> bool:
         """Whether the code can read the inputs as they are. It checks their shapes itself."""
-        for x, dtype in zip(inputs, self._input_dtypes):  # noqa: B905
-            if type(x) is not np.ndarray or x.dtype != dtype:
+        dtypes = iter(self._input_dtypes)
+        for x in inputs:
+            if type(x) is not ndarray or x.dtype != next(dtypes):
                 return False
             if x.flags.num & _DENSE_AND_ALIGNED != _DENSE_AND_ALIGNED:
                 return False
@@ -257,7 +266,8 @@ class _Function:
         """Provide what the call lacked, or else raise its error."""
         match status:
             case Status.WRONG_OUTPUT:
-                self._shapes = [self._shape(position, context) for position in self._given]
+                pairs = zip(self._given, self._first_types, strict=True)
+                self._types = [(self._shape(i, context), dtype) for i, (_, dtype) in pairs]
             case Status.NO_ROOM if state:
                 state.enlarge()
             case Status.FAILED_CHECK:
