@@ -10,6 +10,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tvm
 import tvm_ffi
 from tvm import tirx
@@ -129,7 +130,7 @@ class NativeCode:
         return self._store.get_part(key) if self._store else None
 
     def _initial_offset(self, state: State) -> int | None:
-        if state.initial is None or not any(state.initial.tobytes()):
+        if state.initial is None or not np.frombuffer(state.initial.tobytes(), np.uint8).any():
             return None
         array = as_stored(state.initial)
         with Builder().active():
