@@ -72,7 +72,7 @@ def trial_of(path, inputs):
 
 
 def race(path, inputs, threads):
-    result = timing.race(trial_of(path, inputs), threads, 1.5)
+    result, _ = timing.race(trial_of(path, inputs), threads, 1.5)
     return result.seconds, result.native.seconds
 
 

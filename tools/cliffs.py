@@ -32,7 +32,7 @@ def main():
         source, inputs = make()
         trial = ModelUnderTest(source, {})
         trial.feed(inputs)
-        race = timing.race(trial, threads=1, seconds=0.1)
+        race, _ = timing.race(trial, threads=1, seconds=0.1)
         if (theirs := race.native.seconds) is None:
             sys.exit(f"{name}: {race.native.error}")
         slow += (is_slow := race.seconds > CLIFF * max(theirs, SHORTEST))
