@@ -13,6 +13,7 @@ from .complex import split_complex
 from .compressed_weights import keep_compressed
 from .constants import fold_constants, inline_small_weights, share_weights
 from .decompose import decompose
+from .experts import recognize_experts
 from .finite_math import finite_forms
 from .layout import channels_last
 from .long_sums import block_long_sums, expose_long_sums
@@ -52,7 +53,14 @@ __all__ = [
 FOR_SESSIONS = (caches_in_place, seed_from_caller)
 """These passes come first where the caller owns the state and the seed, as a `Model` does."""
 
-CANONICALIZE = (inline_small_weights, split_complex, widen_norms, recognize, finite_forms)
+CANONICALIZE = (
+    inline_small_weights,
+    split_complex,
+    widen_norms,
+    recognize,
+    recognize_experts,
+    finite_forms,
+)
 """What every back end starts with."""
 
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..ir import EntryGraph, Fn, Node, Value, dims, ops, types
+from ..ir import EntryGraph, Fn, Node, TensorType, Value, dims, ops, types
 from ..ir.builder import materialize
 from ..ir.ops.compressed import packed_fields, with_length
 from ..ir.patterns import Rules, call, const, made_by, rule, var
@@ -20,6 +20,7 @@ from ..ir.rewrite import Rewriter
 from ..ir.types import FLOAT32, INT16, UINT8
 from ..ir.weights import same_bits
 from .axis_order import AxisOrder
+from .experts import as_loop
 from .pipeline import graph_pass
 
 _LARGE = 2**16  # elements; floats that stay in the cache are faster than unpacking
@@ -36,9 +37,11 @@ _REPEATED = made_by(ops.Reshape, made_by(ops.Expand, var("numbers")).named("repe
 
 @graph_pass()
 def keep_compressed(graph: EntryGraph) -> EntryGraph:
+    """It also spells each `ExpertDot` out, whose matmuls then read the matrices that it kept."""
     gathers = (node for node in graph.body.walk() if node.op == ops.Gather((0,)))
     tables = [node.inputs[0] for node in gathers if _is_lookup(*node.inputs)]
-    return Rules(_gather_rows)(_Keeper(tables).graph(graph))
+    graph = Rules(as_loop)(_Keeper(tables).graph(graph))
+    return Rules(_gather_rows)(graph)
 
 
 @rule(made_by(ops.Gather, made_by(ops.Decompress, name="op").named("table"), var("ids"), name="at"))
@@ -67,7 +70,9 @@ class _Keeper(Rewriter):
     def replace(self, node: Node, inputs: tuple[Value, ...]) -> Value | None:
         match node.op:
             case ops.Gather((0,)) if _is_lookup(*inputs):
-                return _lookup(*inputs)
+                return _lookup(*inputs) if inputs[1].type.size != 1 or inputs[0].rank < 3 else None
+            case ops.ExpertDot() as op if _is_large_weight(inputs[1]):
+                return op(inputs[0], _kept_stack(inputs[1]), inputs[2])
             case ops.Dot(left, right) as op if not left.batch:
                 a, b = inputs
                 if _is_large_weight(b) and not a.is_constant:
@@ -86,7 +91,7 @@ class _Keeper(Rewriter):
         kept = _decompressed(matrix)
         if kept is None:
             kept = self._tied(matrix)
-        if kept is None and (halves := _narrowest(matrix)).dtype != matrix.dtype:
+        if kept is None and (halves := narrowest(matrix)).dtype != matrix.dtype:
             by_depth = ops.stored(ops.transpose(halves, (1, 0)))  # as a product packs it
             kept = ops.transpose(ops.cast(by_depth, x.dtype), (1, 0))
         if kept is None:
@@ -96,8 +101,8 @@ class _Keeper(Rewriter):
 
     def _tied(self, matrix: Value) -> Value | None:
         """The embedding with the same numbers, which the product then reads where it lies."""
-        own = _narrowest(matrix)
-        for table in (_narrowest(x) for x in self.tables if x.type == matrix.type):
+        own = narrowest(matrix)
+        for table in (narrowest(x) for x in self.tables if x.type == matrix.type):
             if table.type == own.type and same_bits(materialize(table), materialize(own)):
                 return ops.cast(ops.stored(table), matrix.dtype)
         return None
@@ -107,18 +112,33 @@ def _lookup(table: Value, ids: Value) -> Value:
     matrix = ops.reshape(table, (table.shape[0], -1))
     if (kept := _decompressed(matrix)) is not None:
         return ops.Reshape((*ids.shape, *table.shape[1:]))(ops.Gather((0,))(kept, ids))
-    return ops.cast(ops.Gather((0,))(ops.stored(_narrowest(table)), ids), table.dtype)
+    return ops.cast(ops.Gather((0,))(ops.stored(narrowest(table)), ids), table.dtype)
+
+
+def _kept_stack(stack: Value) -> Value:
+    """Keep `[matrices, columns, depth]` as small as it is stored."""
+    kept = _decompressed(ops.reshape(stack, (-1, stack.shape[2])))
+    if kept is None or (op := kept.made_by(ops.Decompress)) is None:
+        return stack
+
+    def stacked(x: Value) -> Value:
+        stored = x.made_by(ops.Stored)
+        assert stored is not None
+        shape = dims.as_ints([*stack.shape[:2], x.shape[1]])
+        return stored.converted(TensorType(x.dtype, shape), lambda array: array.reshape(shape))()
+
+    return op(*(stacked(x) if x.rank else x for x in kept.operands))
 
 
 def _is_move(x: Value) -> bool:
     return bool(x.made_by(ops.Reshape) or x.made_by(ops.Transpose))
 
 
-def _narrowest(x: Value) -> Value:
+def narrowest(x: Value) -> Value:
     """The 16-bit floats that `x` was widened from, or else `x`."""
     if _is_move(x):
         assert x.node is not None
-        return x.node.op(_narrowest(*x.operands))
+        return x.node.op(narrowest(*x.operands))
     is_widened = x.made_by(ops.Cast) and types.is_float(x.operands[0].dtype)
     return x.operands[0] if is_widened and x.operands[0].dtype.itemsize == 2 else x
 
@@ -187,9 +207,7 @@ class _Quantized:
         is_integer = self.zero_points.dtype == self.codes.dtype
         zero_points = ops.cast(self.zero_points, INT16 if is_integer else FLOAT32) + offset
         zero_points = ops.cast(zero_points, UINT8 if is_integer else FLOAT32)
-        scales, zero_points = (
-            as_rows(x, per_block) for x in (_narrowest(self.scales), zero_points)
-        )
+        scales, zero_points = (as_rows(x, per_block) for x in (narrowest(self.scales), zero_points))
         return ops.Decompress(bits, block, length, dtype)(data, scales, zero_points)
 
 

@@ -25,6 +25,7 @@ from .rewrites.selection import partial_sorts, vector_selection
 from .rewrites.sharing import share_kernels
 from .rewrites.short_floats import wide_convolutions, wide_products
 from .rewrites.siblings import merge_siblings
+from .rewrites.stacks import indexed_matmuls
 from .rewrites.subpixel import subpixel_convolutions
 from .rewrites.tables import byte_tables
 
@@ -48,6 +49,7 @@ class CpuBackend(Backend):
             passes.quantized_products,
             passes.keep_compressed,
             compressed_panels(self.cpu),
+            indexed_matmuls,
             passes.recognize_attention,
             trust_masked_keys,
             passes.cache_updates_as_scatters,
@@ -68,7 +70,7 @@ class CpuBackend(Backend):
             passes.fold_constants,
             wide_products,
             long_rows,
-            fuse(kernels.is_anchor, saves_memory=self.cpu.is_microcontroller),
+            fuse(kernels.is_anchor, self.cpu),
             share_kernels,
         ]
 

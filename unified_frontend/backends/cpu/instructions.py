@@ -1,4 +1,4 @@
-"""The vector units and the dot instructions of CPUs, as data."""
+"""The vector units, the caches and the dot instructions of CPUs, as data."""
 
 from __future__ import annotations
 
@@ -28,6 +28,19 @@ VECTOR_UNITS = (
 
 MICROCONTROLLER_UNIT = VectorUnit((), bytes=16, registers=8)
 """Helium's registers, or the 32 floats of an FPU, for which LLVM splits each vector up."""
+
+_CORES_BY_CACHE_KB = {
+    256: "nehalem westmere sandybridge ivybridge haswell broadwell skylake cortex-a53 cortex-a72",
+    1024: "skylake-avx512 cascadelake cooperlake x86-64-v4 znver4 znver5 neoverse-n1 neoverse-v1",
+    1280: "icelake-server tigerlake alderlake",
+    2048: "sapphirerapids emeraldrapids graniterapids raptorlake neoverse-v2 apple-m1 apple-m2",
+}
+CACHE_BYTES = {
+    core: 1024 * size for size, cores in _CORES_BY_CACHE_KB.items() for core in cores.split()
+}
+"""One core's second-level cache, or its share of one, by LLVM's name for the core."""
+
+USUAL_CACHE_BYTES = 512 * 1024
 
 
 @dataclass(frozen=True)

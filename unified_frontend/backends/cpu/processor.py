@@ -13,12 +13,14 @@ from ...ir.types import INT8
 from ...system.triples import architecture_and_system, is_bare_metal
 from .instructions import (
     BYTE_SHUFFLES,
+    CACHE_BYTES,
     DOT_INSTRUCTIONS,
     MICROCONTROLLER_UNIT,
     PAIRED_PRODUCTS,
     ROUNDING_PRODUCT,
     SCALAR_DOT_INSTRUCTIONS,
     SHORT_DOT_INSTRUCTIONS,
+    USUAL_CACHE_BYTES,
     VECTOR_UNITS,
     ByteShuffle,
     DotInstruction,
@@ -42,6 +44,10 @@ class Cpu:
     """On a microcontroller, memory comes before speed, and doubles are slow."""
     rounding_product: str | None = None
     """The intrinsic for the doubling high product that requantizing starts with."""
+    cache_bytes: int = USUAL_CACHE_BYTES
+    """The size of one core's second-level cache."""
+    prefetches: bool = True
+    """Whether it has instructions for that, and caches that gain by them."""
 
     @staticmethod
     def of(target: Any, *, threaded: bool = True) -> Cpu:
@@ -60,6 +66,7 @@ class Cpu:
                 keeps_weights_small=True,
                 has_vectors=has(("mve",)),
                 is_microcontroller=True,
+                prefetches=False,
                 rounding_product=ROUNDING_PRODUCT if has(("mve",)) else None,
             )
         dots = [x for x in DOT_INSTRUCTIONS if 4 * x.lanes >= unit.bytes and has(x.features)]
@@ -71,7 +78,15 @@ class Cpu:
         shuffle = next((x for x in BYTE_SHUFFLES if has(x.features)), None)
         is_embedded = architecture_and_system(triple)[1] == "none"
         return Cpu(
-            unit.bytes, unit.registers, tuple(dots), threaded, on_bytes, shuffle, is_embedded
+            unit.bytes,
+            unit.registers,
+            tuple(dots),
+            threaded,
+            on_bytes,
+            shuffle,
+            keeps_weights_small=is_embedded,
+            cache_bytes=CACHE_BYTES.get(str(target.attrs.get("mcpu")), USUAL_CACHE_BYTES),
+            prefetches=not is_embedded,
         )
 
     def lanes(self, itemsize: int = 4) -> int:

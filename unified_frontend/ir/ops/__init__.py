@@ -32,6 +32,7 @@ from .constant_values import as_literal, contents, stored
 from .constants import Constant, Iota, RandomKey, Sizes, Stored, random_key, sizes, weight
 from .control import Case, While, branch, case, for_loop, scan, while_loop
 from .elementwise import REDUCERS, Elementwise, Fn, clamp, floor_divide, floor_mod, for_dtype, where
+from .experts import ExpertDot, IndexedDot, expert_dot, grouped_dot
 from .fused import AveragePool, Chain, Fused, HighProduct, LayerNorm, MultiHeadAttention, pool_axes
 from .indexing import (
     Bounds,

@@ -11,7 +11,8 @@ from ..dims import Dim
 from ..graph import Composite, Value
 from ..types import FLOAT32, INT8, UINT8, DType, TensorType
 from .elementwise import Fn, where
-from .literals import constant
+from .indexing import take
+from .literals import constant, iota
 from .movement import Reshape, move_axis
 from .padding import pad
 from .pointwise import cast
@@ -82,6 +83,7 @@ class PanelDot(Composite):
 
     A panel interleaves as many rows of the weights as two vectors have lanes, say. The data is
     `[panels, words, rows, WORD]`, and the numbers of the blocks are `[panels, blocks, rows]`.
+    If these hold a stack of matrices, one more operand is the number of the first panel to read.
     """
 
     weights: Decompress
@@ -102,7 +104,11 @@ class PanelDot(Composite):
                 move_axis(panels, 2, 1)
             )
 
-        weights = self.weights.decompose(*(as_rows(y) if y.rank else y for y in operands))
+        stored, first = operands[:3], operands[3:]
+        if first:
+            chosen = iota(dims.ceil_div(self.columns, stored[0].shape[2])) + first[0]
+            stored = tuple(take(y, chosen, 0) if y.rank else y for y in stored)
+        weights = self.weights.decompose(*(as_rows(y) if y.rank else y for y in stored))
         wide = (
             _rounded(cast(x, FLOAT32), self.rounded_run) if self.rounded_run else cast(x, FLOAT32)
         )

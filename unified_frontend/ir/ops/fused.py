@@ -20,6 +20,8 @@ class Fused(Op):
     """One kernel. Its body captures its operands, has one result, and has at most one anchor."""
 
     body: Region
+    streams: bool = False
+    """Whether the anchor's operands have left the cache each time that it runs again."""
 
     @property
     def regions(self) -> tuple[Region, ...]:

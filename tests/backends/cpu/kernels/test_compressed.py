@@ -11,6 +11,7 @@ from tests.seeding import RNG
 from tests.support import assert_same, graph_of, runner
 from unified_frontend.backends.cpu import CpuBackend
 from unified_frontend.backends.cpu.processor import Cpu
+from unified_frontend.backends.cpu.rewrites.panels import rounded_run
 from unified_frontend.build.targets import Target
 from unified_frontend.interop.llvm import this_machine
 from unified_frontend.ir import dims, ops
@@ -48,10 +49,12 @@ class Layer:
 
         return graph_of(function, ("float32", (rows, self.depth)))
 
-    def check(self, run, rows, *, rounds):
+    def check(self, run, rows, *, rounds, cpu=None):
         x = floats(rows, self.depth)
         x[0, :40] = 0
-        exact = (rounded(x, np.gcd(self.block, 32)) if rounds else x) @ self.weights().T + 1
+        exact = (
+            rounded(x, rounded_run(cpu or Cpu.of(this_machine()), self.block)) if rounds else x
+        ) @ self.weights().T + 1
         assert_same(run(x), [exact.astype("float32")], 0, 2e-6 * np.abs(exact).max())
 
 
@@ -85,7 +88,7 @@ def test_rounded_activations_on_each_processor(processor):
         layer = Layer(*format)
         model = uf.compile(layer.graph(dims.symbol("rows"), rounds=True), target=target)
         for rows in (1, 3, 19):
-            layer.check(model, rows, rounds=True)
+            layer.check(model, rows, rounds=True, cpu=Cpu.of(Target.of(target).tvm))
 
 
 @pytest.mark.parametrize("format", FORMATS, ids=str)
@@ -144,7 +147,7 @@ def test_the_operator_means_what_the_kernel_does():
 @pytest.mark.slow
 def test_codes_as_signed_bytes(format):
     layer = Layer(*format)
-    layer.check(guarded_model(layer.graph(9, rounds=True), LIKE_ARM), 9, rounds=True)
+    layer.check(guarded_model(layer.graph(9, rounds=True), LIKE_ARM), 9, rounds=True, cpu=LIKE_ARM)
 
 
 def test_arm_gets_its_dot_instruction():

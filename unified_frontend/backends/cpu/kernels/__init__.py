@@ -44,6 +44,7 @@ class AnchorKernel:
 
 KERNELS = (
     AnchorKernel("matmul", ops.Dot, products.write_dot),
+    AnchorKernel("indexed_matmul", ops.IndexedDot, products.write_indexed_dot),
     AnchorKernel("compressed", ops.PanelDot, compressed.write_panel_dot),
     AnchorKernel("depthwise", ops.Conv, windows.write_depthwise, ops.is_depthwise),
     AnchorKernel(

@@ -13,6 +13,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -40,18 +42,20 @@ from ....ir.ops.compressed import WORD
 from ....ir.types import FLOAT32, INT8, INT16, INT32, UINT8
 from ..instructions import DotInstruction, ShortDotInstruction
 from ..work import fewest, is_large
+from .blocking import row_indexer
 from .dots import as_bytes, as_words, dot_step, one_word, short_step, widened_pairs
 from .group import Group
-from .products import row_indexer
+from .prefetching import prefetch_stream
 from .reductions import across_lanes
-from .tiles import Arithmetic, Tile, prefetch
-
-_AHEAD = 2048  # bytes between the weights that are read and those that are fetched
+from .tiles import Arithmetic, Tile
 
 
 def write_panel_dot(group: Group, op: ops.PanelDot, x: Value, *weights: Value) -> None:
     kernel = group.kernel
-    product = (_Rounded if op.rounded_run else _Exact)(group, op, x, *weights)
+    instruction = group.cpu.byte_instruction
+    is_signed = isinstance(instruction, DotInstruction) and instruction.picks_lane
+    kind = _Exact if not op.rounded_run else _Unpacked if is_signed else _Rounded
+    product = kind(group, op, x, *weights)
     rows, width, row_index = product.rows, product.width, row_indexer(group, 0, x.shape[:-1])
     tall = min(rows, product.height) if isinstance(rows, int) else product.height
     whole, rest = divided(rows, tall)
@@ -85,17 +89,26 @@ class _Product:
     height: int
 
     def __init__(
-        self, group: Group, op: ops.PanelDot, x: Value, data: Value, scales: Value, zeros: Value
+        self,
+        group: Group,
+        op: ops.PanelDot,
+        x: Value,
+        data: Value,
+        scales: Value,
+        zeros: Value,
+        first: Value | None = None,
     ) -> None:
         self.group, self.kernel, self.op, self.x = group, group.kernel, op, x
         self.bits, self.block, self.length = op.weights.bits, op.weights.block, op.weights.length
         self.scales, self.zero_points, self.lanes = scales, zeros, group.cpu.lanes()
-        self.panels, self.blocks, self.width = dims.as_ints(scales.shape)
+        stored, self.blocks, self.width = dims.as_ints(scales.shape)
+        self.panels = -(-op.columns // self.width)
+        self.first = 0 if first is None else group.element(first, [])
         self.starts = range(0, self.width, self.lanes)
         self.is_streamed = not data.type.at_most(2**16)
         memory = group.memory(data)
         assert memory is not None
-        self.data = memory.reshaped([self.panels, memory.shape[1], self.width * WORD])
+        self.data = memory.reshaped([stored, memory.shape[1], self.width * WORD])
         self.rows = self.kernel.size(dims.product(x.shape[:-1]))
 
     def enter(self, panel: Int, tall_tiles: Int) -> None:
@@ -106,14 +119,16 @@ class _Product:
 
     def words(self, panel: Int, number: Int) -> list[Expr]:
         """One word of each column, as vectors of int32."""
-        row = self.data.row(panel).row(number)
-        for line in range(0, self.width * WORD, 64):
-            prefetch(row, line + _AHEAD, level=1)
+        row = self.data.row(self.first + panel).row(number)
+        if self.group.streams:
+            prefetch_stream(row, 0, self.width * WORD)
         loads = (row[lanes(start * WORD, self.lanes * WORD)] for start in self.starts)
         return [self.kernel.let(as_words(load)) for load in loads]
 
     def of_block(self, numbers: Value, panel: Int, block: Int) -> list[Expr]:
-        indices = ([panel, block, lanes(j, self.lanes)][: numbers.rank] for j in self.starts)
+        indices = (
+            [self.first + panel, block, lanes(j, self.lanes)][: numbers.rank] for j in self.starts
+        )
         floats = (scalars.cast(self.group.wide(numbers, i), "float32") for i in indices)
         return [self.kernel.let(splat(each, self.lanes)) for each in floats]
 
@@ -206,7 +221,7 @@ class _Rounded(_Product):
         assert op.rounded_run is not None and instruction is not None
         self.run, self.instruction = op.rounded_run, instruction
         self.picks_lane = isinstance(instruction, DotInstruction) and instruction.picks_lane
-        self.height = 3 if self.picks_lane else 8 if group.cpu.registers >= 32 else 4
+        self.height = 8 if group.cpu.registers >= 32 and not self.picks_lane else 4
         self.runs, self.fields = -(-self.length // self.run), 8 // self.bits
         self.is_flipped = (
             self.bits == 8 and isinstance(instruction, DotInstruction) and instruction.left == INT8
@@ -221,24 +236,30 @@ class _Rounded(_Product):
             floats = kernel.scratch(FLOAT32, self.blocks * self.block)
             self.copy_row(row, floats)
             with kernel.loop(self.runs) as run:
-                self._round(kernel.let(floats[lanes(run * self.run, self.run)]), [row, run])
+                self._round(floats.shifted(run * self.run), [row, run])
 
-    def _round(self, x: Expr, at: Point) -> None:
-        kernel, most = self.kernel, scalars.number(127, FLOAT32)
-        magnitudes = scalars.reinterpret(tirx.abs(x), "int32")  # ordered as floats, with NaN last
-        peak = kernel.let(scalars.reinterpret(across_lanes(kernel, Fn.MAX, magnitudes), "float32"))
-        factor = kernel.let(most / peak)  # a run of zeros gives NaN, which converts to 0
-        nearest = tirx.nearbyint(x * splat(factor, self.run))
-        codes = kernel.let(scalars.convert(kernel, nearest, FLOAT32, INT8))
-        total = across_lanes(kernel, Fn.ADD, scalars.cast(codes, "int32"))
-        if self.zero_point is not None:
-            total *= scalars.number(128 * self.is_flipped - self.zero_point, INT32)
-        order = np.arange(self.run).reshape(-1, WORD, self.fields).swapaxes(1, 2).ravel()
-        self.codes.store(
-            [*at, lanes(0, self.run // WORD)], as_words(shuffle([codes], order.tolist()))
-        )
+    def _round(self, floats: Memory, at: Point) -> None:
+        kernel, most, count = self.kernel, scalars.number(127, FLOAT32), math.gcd(self.run, 32)
+        magnitudes, total = (kernel.variable(splat(scalars.number(0, INT32), count)) for _ in "ab")
+        with kernel.loop(self.run // count) as i:
+            # As integers, they are ordered like the floats, with NaN last.
+            sizes = scalars.reinterpret(tirx.abs(floats[lanes(i * count, count)]), "int32")
+            magnitudes.value = tirx.Max(sizes, magnitudes.value)
+        peak = across_lanes(kernel, Fn.MAX, magnitudes.value)
+        peak = kernel.let(scalars.reinterpret(peak, "float32"))
+        factor = kernel.let(most / peak)  # A run of zeros gives NaN, which converts to 0.
+        order = np.arange(count).reshape(-1, WORD, self.fields).swapaxes(1, 2).ravel().tolist()
+        with kernel.loop(self.run // count) as i:
+            nearest = tirx.nearbyint(floats[lanes(i * count, count)] * splat(factor, count))
+            codes = kernel.let(scalars.convert(kernel, nearest, FLOAT32, INT8))
+            total.value += scalars.cast(codes, "int32")
+            words = lanes(i * (count // WORD), count // WORD)
+            self.codes.store([*at, words], as_words(shuffle([codes], order)))
+        weight = 1 if self.zero_point is None else 128 * self.is_flipped - self.zero_point
         self.steps.store(at, peak / most)
-        self.sums.store(at, total)
+        self.sums.store(
+            at, across_lanes(kernel, Fn.ADD, total.value) * scalars.number(weight, INT32)
+        )
 
     def multiply(self, panel: Int, top: Int, height: int, totals: Memory) -> None:
         with self.kernel.apart():
@@ -321,7 +342,7 @@ class _Rounded(_Product):
             for term in range(per_step):
                 (word, field), (load, lane) = divmod(term, self.fields), divmod(term, loaded)
                 place = field * self.bits + shift
-                vectors = [kernel.let(_fields(x, place, mask * 0x01010101)) for x in words(word)]
+                vectors = [kernel.let(_byte_fields(x, place, mask)) for x in words(word)]
                 for i, line in enumerate(totals):
                     spread = kernel.let(one_word(terms(i, load), lane, self.lanes))
                     for total, codes in zip(line, vectors, strict=True):
@@ -329,6 +350,68 @@ class _Rounded(_Product):
         return [[total.value for total in line] for line in totals]
 
 
+class _Unpacked(_Rounded):
+    """For many rows on Arm, where unpacking would take half of the vector units' time.
+
+    A panel is unpacked once, into signed bytes in the layout of the CPU's best dot instruction.
+    """
+
+    def __init__(self, group: Group, op: ops.PanelDot, *operands: Value) -> None:
+        super().__init__(group, op, *operands)
+        dot = group.cpu.dot_instruction(INT8)
+        self.arithmetic = Arithmetic(INT8, dot, steps=self.lanes if dot.picks_lane else 1)
+        fits = self.zero_point is not None and 2**self.bits - 128 <= self.zero_point <= 128
+        self.center = self.zero_point if fits else None
+        """A zero point that unpacking takes off the codes, which spares correcting their sums."""
+        self.unpacked: Memory
+
+    def enter(self, panel: Int, tall_tiles: Int) -> None:
+        if is_int(tall_tiles, 0):
+            return
+        kernel, depth = self.kernel, self.arithmetic.depth
+        terms, per_step = self.runs * self.run // WORD, depth // WORD
+        self.unpacked = kernel.scratch(INT8, terms // per_step, self.width * depth)
+        offset = 128 * self.is_flipped if self.center is None else self.center
+        words = max(per_step // self.fields, 1)  # that give whole steps
+        steps = words * self.fields // per_step
+        with kernel.when(int64(tall_tiles) > 0), kernel.loop(terms // per_step // steps) as i:
+            loaded = [self.words(panel, i * words + word) for word in range(words)]
+            for start, *column in zip(self.starts, *loaded, strict=True):
+                places = range(0, 8, self.bits)
+                fields = [_byte_fields(x, at, 2**self.bits - 1) for x in column for at in places]
+                order = np.arange(per_step * self.lanes).reshape(per_step, -1).T.ravel().tolist()
+                for step, half in itertools.product(range(steps), range(per_step)):
+                    own = fields[step * per_step : (step + 1) * per_step]
+                    codes = as_bytes(shuffle(own, order[half * self.lanes :][: self.lanes]))
+                    at = lanes(start * depth + half * WORD * self.lanes, WORD * self.lanes)
+                    centered = codes - scalars.like(codes, (offset + 128) % 256 - 128)
+                    self.unpacked.store([i * steps + step, at], centered)
+
+    def _integer_sums(
+        self, panel: Int, run: Int, rows: Sequence[Int], starts: Sequence[Expr]
+    ) -> list[list[Expr]]:
+        if len(rows) == 1:
+            return super()._integer_sums(panel, run, rows, starts)
+        arithmetic, tile = self.arithmetic, Tile(len(rows), (self.lanes,) * len(self.starts))
+        count = arithmetic.loaded // WORD
+
+        def left(row: Int, step: Point) -> Expr:
+            return as_bytes(self.codes([row, run, lanes(step[0] * count, count)]))
+
+        lefts = [functools.partial(left, row) for row in rows]
+        weights = self.unpacked.shifted(run * self.run * self.width)
+        steps = [self.run // arithmetic.loaded]
+        sums = tile.sums(self.kernel, arithmetic, steps, lefts, weights, is_unrolled=self.run <= 32)
+        if self.center is not None:
+            return sums
+        return [[x + start for x in line] for line, start in zip(sums, starts, strict=True)]
+
+
 def _fields(words: Expr, place: int, mask: int) -> Expr:
     shifted = words >> scalars.like(words, place) if place else words
-    return shifted & scalars.like(words, mask) if mask < 2**31 else shifted
+    return shifted & scalars.like(words, mask)
+
+
+def _byte_fields(words: Expr, place: int, mask: int) -> Expr:
+    """The same field of each byte. The highest takes no mask, on a CPU that can shift bytes."""
+    return as_words(_fields(scalars.reinterpret(as_bytes(words), "uint8"), place, mask))

@@ -25,12 +25,12 @@ from ....ir import Dim, Node, Value, ops, types, uniform
 from ..processor import Cpu
 from .approximations import VECTOR_FUNCTIONS
 from .intrinsics import with_intrinsics
-from .tiles import prefetch
+from .prefetching import prefetch
 
 
 class Group:
     def __init__(self, op: ops.Fused, cpu: Cpu) -> None:
-        self.cpu, self.anchor = cpu, op.anchor
+        self.cpu, self.anchor, self.streams = cpu, op.anchor, op.streams
         self.nodes, (self.result,) = op.body.nodes, op.body.results
         self.kernel = Kernel([self.result.type], threaded=cpu.threaded)
         (self.output,) = self.kernel.outputs
@@ -83,7 +83,7 @@ class Group:
             return scalars.number(0, value.operands[0].dtype)
 
         if memory := self.memory(value):
-            prefetch(memory, int64(ravel(index, memory.shape)), level=2)
+            prefetch(memory, int64(ravel(index, memory.shape)))
         elif value.node and len(value.operands) == 1:
             Formula(self.kernel, value.node, [fetched])(index)
 

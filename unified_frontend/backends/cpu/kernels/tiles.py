@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from tvm import tirx
@@ -18,19 +18,16 @@ from ....codegen.expressions import (
     Position,
     dtype_of,
     lanes,
-    least,
     ravel,
     shuffle,
     splat,
     vector,
 )
 from ....codegen.kernel import Kernel, Memory
-from ....ir import Array, Dim, DType, dims, ops, types
+from ....ir import Array, Dim, DType, Fn, dims, ops, types
 from ..instructions import DotInstruction
 from ..processor import Cpu
 from .dots import dot_step, one_word
-
-_LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -143,72 +140,106 @@ class Tile:
         panel: Memory,
         into: Memory,
         each_step: Callable[[Int], None] | None = None,
+        *,
+        adds: bool = False,
     ) -> None:
-        """Sum over `depth`. `left` has the terms of each row, and `panel` a row for each step."""
-        write = self._multiply_by_pairs if arithmetic.rows == 2 else self._multiply_by_rows
+        """Store the `sums` in `into`, or with `adds`, add them to what is there."""
         with kernel.apart():
-            write(kernel, arithmetic, depth, left, panel, into, each_step)
+            for i, row in enumerate(self.sums(kernel, arithmetic, depth, left, panel, each_step)):
+                for at, total in zip(self.vectors(0), row, strict=True):
+                    if adds:
+                        total = scalars.combine(kernel, Fn.ADD, into([i, at]), total)
+                    into.store([i, at], total)
 
-    def _multiply_by_rows(
+    def sums(
         self,
         kernel: Kernel,
         arithmetic: Arithmetic,
         depth: Sequence[Int],
         left: Sequence[Callable[[Point], Expr]],
         panel: Memory,
-        into: Memory,
-        each_step: Callable[[Int], None] | None,
-    ) -> None:
-        starts = [sum(self.widths[:j]) for j in range(len(self.widths))]
-        unit, zero = arithmetic.depth, scalars.number(0, arithmetic.dtype)
-        totals = [[kernel.variable(splat(zero, count)) for count in self.widths] for _ in left]
-        with kernel.loops(depth) as step:
+        each_step: Callable[[Int], None] | None = None,
+        *,
+        is_unrolled: bool = False,
+    ) -> list[list[Expr]]:
+        """Sum over `depth`. `left` has the terms of each row, and `panel` a row for each step."""
+        kind = _PairSums if arithmetic.rows == 2 else _RowSums
+        sums = kind(kernel, arithmetic, self, left, panel)
+
+        def add(step: Point) -> None:
             first = kernel.let(ravel(step, depth) * arithmetic.steps)
-            terms = functools.cache(lambda i: kernel.let(left[i](step)))
-            for part in range(arithmetic.steps):
-                if each_step:
+            if each_step:
+                for part in range(arithmetic.steps):
                     each_step(first + part)
-                loads = (
-                    panel([first + part, lanes(j * unit, n * unit)])
-                    for j, n in zip(starts, self.widths, strict=True)
-                )
-                vectors = [kernel.let(arithmetic.widened(load)) for load in loads]
-                for i, row in enumerate(totals):
-                    for total, count, weights in zip(row, self.widths, vectors, strict=True):
-                        spread = arithmetic.spread(terms(i), part, count)
-                        total.value = arithmetic.step(total.value, spread, weights)
-        for i, row in enumerate(totals):
-            for total, at in zip(row, self.vectors(0), strict=True):
-                into.store([i, at], total.value)
+            sums.add(step, first)
 
-    def _multiply_by_pairs(
+        if is_unrolled:
+            for fixed in np.ndindex(*dims.as_ints(depth)):
+                add(fixed)
+        else:
+            with kernel.loops(depth) as step:
+                add(step)
+        return sums.rows()
+
+
+class _RowSums:
+    """Each total is one vector of one row."""
+
+    def __init__(
         self,
         kernel: Kernel,
         arithmetic: Arithmetic,
-        depth: Sequence[Int],
+        tile: Tile,
         left: Sequence[Callable[[Point], Expr]],
         panel: Memory,
-        into: Memory,
-        each_step: Callable[[Int], None] | None,
     ) -> None:
-        """Each total is a square of 2 rows by 2 columns. An odd last row pairs with itself."""
-        size, zero = 2 * arithmetic.depth, splat(scalars.number(0, arithmetic.dtype), 4)
-        pairs = [left[i : i + 2] for i in range(0, len(left), 2)]
-        totals = [[kernel.variable(zero) for _ in range(self.columns // 2)] for _ in pairs]
-        with kernel.loops(depth) as step:
-            number = kernel.let(ravel(step, depth))
-            if each_step:
-                each_step(number)
-            terms = [kernel.let(shuffle([x[0](step), x[-1](step)], range(size))) for x in pairs]
-            for j, column in enumerate(zip(*totals, strict=True)):
-                weights = kernel.let(panel([number, lanes(j * size, size)]))
-                for total, own in zip(column, terms, strict=True):
-                    total.value = arithmetic.step(total.value, own, weights)
-        for i in range(len(left)):
-            squares, at = [total.value for total in totals[i // 2]], 2 * (i % 2)
-            for j in range(0, len(squares), 2):
-                row = shuffle(squares[j : j + 2], [at, at + 1, at + 4, at + 5])
-                into.store([i, lanes(2 * j, 4)], row)
+        self.kernel, self.arithmetic, self.tile = kernel, arithmetic, tile
+        self.left, self.panel = left, panel
+        zero = scalars.number(0, arithmetic.dtype)
+        self.totals = [[kernel.variable(splat(zero, n)) for n in row] for row in self._widths()]
+
+    def _widths(self) -> list[Sequence[int]]:
+        return [self.tile.widths] * len(self.left)
+
+    def add(self, step: Point, first: Int) -> None:
+        """Add the terms of one step, whose weights start at this row of the panel."""
+        kernel, arithmetic, widths = self.kernel, self.arithmetic, self.tile.widths
+        terms, unit = functools.cache(lambda i: kernel.let(self.left[i](step))), arithmetic.depth
+        for part in range(arithmetic.steps):
+            places = (lanes(sum(widths[:j]) * unit, n * unit) for j, n in enumerate(widths))
+            loads = (self.panel([first + part, place]) for place in places)
+            vectors = [kernel.let(arithmetic.widened(load)) for load in loads]
+            for i, row in enumerate(self.totals):
+                for total, count, weights in zip(row, widths, vectors, strict=True):
+                    spread = arithmetic.spread(terms(i), part, count)
+                    total.value = arithmetic.step(total.value, spread, weights)
+
+    def rows(self) -> list[list[Expr]]:
+        return [[total.value for total in row] for row in self.totals]
+
+
+class _PairSums(_RowSums):
+    """Each total is a square of 2 rows by 2 columns. An odd last row pairs with itself."""
+
+    def _widths(self) -> list[Sequence[int]]:
+        return [[4] * (self.tile.columns // 2)] * -(-len(self.left) // 2)
+
+    def add(self, step: Point, first: Int) -> None:
+        kernel, size = self.kernel, 2 * self.arithmetic.depth
+        pairs = (self.left[i : i + 2] for i in range(0, len(self.left), 2))
+        terms = [kernel.let(shuffle([x[0](step), x[-1](step)], range(size))) for x in pairs]
+        for j, column in enumerate(zip(*self.totals, strict=True)):
+            weights = kernel.let(self.panel([first, lanes(j * size, size)]))
+            for total, own in zip(column, terms, strict=True):
+                total.value = self.arithmetic.step(total.value, own, weights)
+
+    def rows(self) -> list[list[Expr]]:
+        def row(squares: Sequence[Expr], at: int) -> list[Expr]:
+            order = [at, at + 1, at + 4, at + 5]
+            return [shuffle(squares[j : j + 2], order) for j in range(0, len(squares), 2)]
+
+        squares = super().rows()
+        return [row(squares[i // 2], 2 * (i % 2)) for i in range(len(self.left))]
 
 
 def pack_panels(matrices: Array, columns: int, depth: int) -> Array:
@@ -217,29 +248,3 @@ def pack_panels(matrices: Array, columns: int, depth: int) -> Array:
     if width % columns:
         matrices = np.pad(matrices, [(0, 0), (0, 0), (0, -width % columns)])
     return matrices.reshape(batch, length // depth, depth, -1, columns).transpose(0, 3, 1, 4, 2)
-
-
-def prefetch_share(panel: Memory, block: Int, blocks: Int) -> Callable[[Int], None]:
-    """At each step, each block of rows fetches its share of the next panel into the cache."""
-    kernel, (steps, stride) = panel.kernel, panel.shape
-    line = _LINE_BYTES // np.dtype(dtype_of(panel[0])).itemsize
-    share = (stride + blocks - 1) // blocks
-    if isinstance(share, int):
-        offsets = range(0, share if blocks > 1 else 0, line)
-    else:
-        share, offsets = kernel.let(least(share, line)), range(1)
-    start = kernel.let(steps * stride + block * steps * share)
-
-    def fetch(step: Int) -> None:
-        for offset in offsets:
-            prefetch(panel, start + step * share + offset, level=2)
-
-    return fetch
-
-
-def prefetch(memory: Memory, offset: Int, level: int) -> None:
-    """Into the cache of this level. Past the end of the memory, it does no harm."""
-    options = (tirx.IntImm("int32", n) for n in (0, 4 - level, 1))  # read, locality, data
-    address = tirx.address_of(replace(memory, is_boolean=False)[offset])
-    call = tirx.call_llvm_intrin("void", "llvm.prefetch", address, *options)
-    memory.kernel.emit(tirx.Evaluate(call))

@@ -40,8 +40,9 @@ from ....ir.types import FLOAT32
 from ....plan import Packed
 from ..work import estimate, fewest
 from .group import Group
+from .prefetching import prefetch_share
 from .reductions import across_lanes, fold
-from .tiles import Arithmetic, Tile, pack_panels, prefetch_share
+from .tiles import Arithmetic, Tile, pack_panels
 
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # with infinity; these round less than 1 and 2
 _OUT, _IN = 4, 6
@@ -234,7 +235,11 @@ class _Winograd:
             into = products.row(place).reshaped(self.product_shape)
             into = into.shifted(top * self.product_shape[1] + panel * tile.columns)
             right = self.matrices.row(place).row(panel)
-            fetch = prefetch_share(right, strip, self.strips)
+            fetch = (
+                prefetch_share(right, strip, self.strips, self.strips)
+                if self.group.streams
+                else None
+            )
             tile.multiply(kernel, Arithmetic(FLOAT32), [self.inputs], lefts, right, into, fetch)
 
     def _write(self, patch: Int, products: Memory, slot: Int, is_even: Expr) -> None:

@@ -16,6 +16,7 @@ An anchor joins what follows it only if each of its elements gives exactly one e
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ from ....passes.checks import checks_only_sizes
 from ....passes.complex import is_real
 from ....passes.layout import has_channels_last
 from ....passes.storage_types import computes_in_native_types
+from ..processor import Cpu
+from ..work import estimate
 from .products import is_standard_product
 from .rows import has_short_rows
 
@@ -53,15 +56,15 @@ class _Use:
     """Whether the kernel reads an element more than once."""
 
 
-def fuse(is_anchor: Callable[[Node], bool], *, saves_memory: bool = False) -> Pass:
+def fuse(is_anchor: Callable[[Node], bool], cpu: Cpu) -> Pass:
     """`is_anchor` tells the nodes that have a kernel with loops of its own.
 
-    Where two anchors meet, the earlier one is stored. With `saves_memory`, it first takes its
+    Where two anchors meet, the earlier one is stored. On a microcontroller, it first takes its
     epilogue up to a cast that narrows it, so that it stores bytes instead of int32 sums.
     """
 
     def transform(graph: EntryGraph) -> EntryGraph:
-        return _Fuser(is_anchor, saves_memory).graph(graph)
+        return _Fuser(is_anchor, cpu).graph(graph)
 
     legal = [is_real, checks_only_sizes, computes_in_native_types]
     return Pass("fuse", transform, requires=[*legal, has_channels_last, is_standard_product])
@@ -167,8 +170,10 @@ def _needs_memory(node: Node, position: int) -> bool:
         return position > 0
     if isinstance(op, ops.Conv):
         return position == 0 and not ops.is_depthwise(op, *node.inputs)
-    if isinstance(op, ops.Dot):  # a tile would convert its left operand one element at a time
-        return position == 0 and (op.widens or bool(node.inputs[0].made_by(ops.Cast)))
+    if isinstance(op, ops.Dot | ops.IndexedDot):
+        # A tile would convert its left operand one element at a time.
+        widens = isinstance(op, ops.Dot) and op.widens
+        return position == 0 and (widens or bool(node.inputs[0].made_by(ops.Cast)))
     return position == 0 and isinstance(op, ops.Gather)
 
 
@@ -206,27 +211,42 @@ def _is_one_to_one(node: Node) -> bool:
 
 
 class _Fuser(Rewriter):
-    def __init__(self, is_anchor: Callable[[Node], bool], saves_memory: bool) -> None:
+    def __init__(self, is_anchor: Callable[[Node], bool], cpu: Cpu) -> None:
         super().__init__()
-        self.is_anchor, self.saves_memory = is_anchor, saves_memory
+        self.is_anchor, self.cpu = is_anchor, cpu
         self.groupings: dict[Region, _Grouping] = {}
+        self.streams: dict[Region, bool] = {}
+        """Whether more than the cache holds is read before a region runs again."""
 
     def replace(self, node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
         if self.old_region not in self.groupings:
             self.groupings[self.old_region] = _Grouping(
-                self.old_region, self.is_anchor, self.saves_memory
+                self.old_region, self.is_anchor, self.cpu.is_microcontroller
             )
-        grouping = self.groupings[self.old_region]
+        if self.old_region not in self.streams:
+            self.streams[self.old_region] = self._overflows_cache(self.old_region)
+        grouping, streams = self.groupings[self.old_region], self.streams[self.old_region]
+        if isinstance(
+            node.op, ops.Case
+        ):  # A branch runs once for each run of the region around it.
+            self.streams |= dict.fromkeys(node.op.regions, streams)
         if node in grouping.inlined:
             return node.outputs
         if node in grouping.members:
-            with current().translating(_origin(grouping.members[node])):
-                return ops.Fused(self._copied(grouping.members[node][::-1])).emit()
+            members = grouping.members[node]
+            streams &= any(member.op.reuses_operands for member in members)
+            with current().translating(_origin(members)):
+                return ops.Fused(self._copied(members[::-1]), streams).emit()
         if node.op.regions and not node.op.is_control_flow:
             scalar = Rewriter()  # the body of a sort, say, is part of its kernel already
             scalar.copies = self.copies
             return scalar.copy_op(node.op).emit(*inputs)
         return None
+
+    def _overflows_cache(self, region: Region) -> bool:
+        operands = {x for node in region.walk() if node.op.reuses_operands for x in node.inputs}
+        sizes = itertools.accumulate(estimate(x.type.nbytes) for x in operands)
+        return self.cpu.prefetches and any(size > self.cpu.cache_bytes for size in sizes)
 
     def _copied(self, members: Sequence[Node]) -> Region:
         """The nodes exactly as they are: the builder would simplify them across the boundary."""

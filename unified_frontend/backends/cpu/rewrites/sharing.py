@@ -50,7 +50,8 @@ class _Sharer(Rewriter):
             return replace(op, name=f"number {slot}")()
 
         slots = self._varying.get(node.op.body, ())
-        return ops.Fused(_with_operands(node.op.body, slots, as_weight, self.copy_of)).emit()
+        body = _with_operands(node.op.body, slots, as_weight, self.copy_of)
+        return replace(node.op, body=body).emit()
 
 
 def _numbers(body: Region) -> dict[Slot, bytes]:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from ....errors import UnsupportedError, ensure
 from ....ir import Value, ops
 from ....library import einsum as _einsum
-from ....library.grouped import grouped_matmul
 from ....library.recurrent import project
 from ....library.rules import plus
 from ..table import Ints, Scalar, Site, aten, operator
@@ -87,4 +86,4 @@ def grouped_product(
         raise UnsupportedError(
             f"groups along the columns or the summed axis, as in {matrices.type}"
         )
-    return grouped_matmul(site.promoted(rows), site.promoted(matrices), offs)
+    return ops.grouped_dot(site.promoted(rows), site.promoted(matrices), offs)

@@ -11,7 +11,6 @@ import numpy as np
 from ....errors import ensure
 from ....ir import Dim, DType, Fn, Value, ops, types
 from ....library import bodies, fft
-from ....library.grouped import grouped_matmul
 from ....library.rules import Rule, call
 from ....library.stablehlo import elementwise
 from ....library.stablehlo.products import factors
@@ -189,7 +188,7 @@ def ragged_dot(
     if (a.rank, group_sizes.rank, ragged, *contracting[0]) == (2, 1, 0, 1) and b.rank == 3:
         order = [*rhs_group_dimensions, *contracting[1]]
         matrices = ops.transpose(b, [*order, *(axis for axis in range(3) if axis not in order)])
-        return grouped_matmul(a, matrices, ops.cumulative(group_sizes, Fn.ADD, 0))
+        return ops.grouped_dot(a, matrices, ops.cumulative(group_sizes, Fn.ADD, 0))
     free = [axis for axis in range(a.rank) if axis not in (*batch[0], *contracting[0])]
     order = [*batch[0], *(free if ragged in free else contracting[0])]
     outer = order[: order.index(ragged)] if group_sizes.rank > 1 else []

@@ -18,7 +18,7 @@ from ...table import choose, operator, refuse_any, required, widened, with_rank
 from .quantized import unpacked
 
 Layer: TypeAlias = Callable[[Value, Value], Value]
-"""Takes the numbers of `k` experts and a row for each, and gives their `k` results."""
+"""Takes an expert's number for each row, and the rows."""
 
 _ACTIVATIONS: dict[str, Callable[[Value], Value] | None] = {
     "relu": ops.relu,
@@ -29,14 +29,10 @@ _ACTIVATIONS: dict[str, Callable[[Value], Value] | None] = {
 }
 
 
-def _chosen(x: Value, experts: Value) -> Value:
-    return ops.take(x, experts, 0)
-
-
-def _layer(matrices: Callable[[Value], Value], bias: Value | None) -> Layer:
+def _layer(matrices: Value, bias: Value | None) -> Layer:
     def apply(experts: Value, rows: Value) -> Value:
-        y = ops.dot(rows, ops.cast(matrices(experts), FLOAT32), ([1], [2]), ([0], [0]))
-        return y if bias is None else y + ops.cast(_chosen(bias, experts), FLOAT32)
+        y = ops.expert_dot(rows, ops.cast(matrices, FLOAT32), experts)
+        return y if bias is None else y + ops.cast(ops.take(bias, experts, 0), FLOAT32)
 
     return apply
 
@@ -85,13 +81,11 @@ def _mixture(
         is_split = choose({0: False, 1: False, 2: True}, swiglu_fusion, "swiglu_fusion")
         return swiglu(*ops.split(y, 2, 1)) if is_split else swiglu(y[:, ::2], y[:, 1::2])
 
-    def step(_: Sequence[Value], rows: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        token, experts, shares = rows
-        y = second(experts, hidden(experts, ops.expand(token, (k, *token.shape))))
-        return [], [ops.reduce(y * shares[:, None], Fn.ADD, [0])]
-
-    count = ops.unify(tokens.shape[0], logits.shape[0])
-    _, (y,) = ops.scan(step, [], [tokens, experts, shares], count)
+    count, width = ops.unify(tokens.shape[0], logits.shape[0]), tokens.shape[1]
+    rows = ops.expand(ops.conform(tokens, (count, width))[:, None], (count, k, width))
+    experts = ops.reshape(ops.conform(experts, (count, k)), [count * k])
+    y = second(experts, hidden(experts, ops.reshape(rows, (count * k, width))))
+    y = ops.reduce(ops.reshape(y, (count, k, y.shape[1])) * shares[..., None], Fn.ADD, [1])
     return ops.cast(ops.reshape(y, x.shape), x.dtype)
 
 
@@ -108,9 +102,7 @@ def mixture(
     **attributes: Any,
 ) -> Value:
     pairs = (first, first_bias), (second, second_bias), (third, third_bias)
-    layers = [
-        _layer(partial(_chosen, _per_expert(w, logits)), b) for w, b in pairs if w is not None
-    ]
+    layers = [_layer(_per_expert(w, logits), b) for w, b in pairs if w is not None]
     return delegate(_mixture, x, logits, layers, None, **attributes)
 
 
@@ -145,25 +137,21 @@ def quantized_mixture(
     for i, width in enumerate(widths[: 2 if given[6] is None else 3]):
         codes, scales = (required(v, "a weight or its scale") for v in given[3 * i : 3 * i + 2])
         stored = _per_expert(codes, logits), scales, given[9 + i]
-        layers.append(
-            _layer(partial(_dequantized, *stored, width or expert_weight_bits), given[3 * i + 2])
-        )
+        layers.append(_layer(_dequantized(*stored, width or expert_weight_bits), given[3 * i + 2]))
     if given[12] is None:  # unlike the float operator, it then takes the softmax of the best alone
         attributes["normalize_routing_weights"] = 1
     return delegate(_mixture, x, logits, layers, given[12], **attributes)
 
 
-def _dequantized(
-    codes: Value, scales: Value, zero_points: Value | None, bits: int, experts: Value
-) -> Value:
+def _dequantized(codes: Value, scales: Value, zero_points: Value | None, bits: int) -> Value:
     """The scales' shape gives the block size. Zero points are packed along their last axis."""
     ensure(bits > 0, f"weights of {bits} bits")
-    codes = unpacked(_chosen(codes, experts), bits, codes.shape[2] * (8 // bits))
-    scales = _chosen(with_rank(scales, 2, 3), experts)
+    codes = unpacked(codes, bits, codes.shape[2] * (8 // bits))
+    scales = with_rank(scales, 2, 3)
     if zero_points is None:
         zero_points = ops.full(scales.shape, 2 ** (bits - 1), UINT8)
     else:
-        zero_points = unpacked(_chosen(zero_points, experts), bits, scales.shape[-1])
+        zero_points = unpacked(zero_points, bits, scales.shape[-1])
     if scales.rank == 2:
         scales, zero_points = scales[..., None], zero_points[..., None]
     ensure(scales.shape[2] != 0, "it has no scales")

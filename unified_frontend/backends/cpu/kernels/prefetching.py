@@ -1,0 +1,68 @@
+"""Software prefetches, for operands that stream from memory.
+
+A core's own prefetcher runs only a little way ahead within each page. So one core reads memory half
+as fast again when it walks through eight pages side by side. A kernel still reads its weights in
+order, and only its prefetches take turns among the pages of the next 32 kB:
+
+    line that is read       0       1       ...  7       8       9       ...
+    page, line prefetched   0, 0    1, 0    ...  7, 0    0, 1    1, 1    ...
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from tvm import tirx
+
+from ....codegen.expressions import Expr, Int, ceil_divided, dtype_of, int64, least
+from ....codegen.kernel import Memory
+
+_LINE, _PAGE, _PAGES = 64, 4096, 8
+_WINDOW = _PAGES * _PAGE
+
+
+def prefetch(memory: Memory, offset: Int) -> None:
+    """Fetch the line of one element. Past the end of the memory, this does no harm."""
+    _fetch(memory, _address(memory, offset))
+
+
+def prefetch_stream(memory: Memory, offset: Int, count: int) -> None:
+    """Fetch what lies ahead of a reader, which is at `offset` and advances by `count` elements."""
+    lines = min(1 << (-(-count * _itemsize(memory) // _LINE) - 1).bit_length(), _PAGES)
+    ahead = memory.kernel.let(_address(memory, offset) + _WINDOW)
+    page = (ahead & int64((_PAGES - lines) * _LINE)) * (_PAGE // _LINE)
+    line = (ahead >> int64(_PAGES.bit_length() - 1)) & int64(_PAGE - _LINE)
+    first = memory.kernel.let((ahead & int64(-_WINDOW)) + page + line)
+    for i in range(lines):
+        _fetch(memory, first + i * _PAGE)
+
+
+def prefetch_share(panel: Memory, block: Int, blocks: Int, fewest: int) -> Callable[[Int], None]:
+    """Return what a tile does at each step, when `blocks` tiles read a panel one after another.
+
+    Together they fetch the next panel. A lone tile just fetches ahead of itself. The code is as
+    short as it can be for `fewest` blocks.
+    """
+    kernel, (steps, stride) = panel.kernel, panel.shape
+    assert isinstance(stride, int)
+    share = kernel.let(ceil_divided(stride, blocks))
+    start = kernel.let(steps * (least(blocks - 1, 1) * stride + block * share))
+    return lambda step: prefetch_stream(panel, start + step * share, -(-stride // fewest))
+
+
+def _itemsize(memory: Memory) -> int:
+    return 1 if memory.is_boolean else np.dtype(dtype_of(memory[0])).itemsize
+
+
+def _address(memory: Memory, offset: Int) -> Expr:
+    return tirx.reinterpret("int64", tirx.address_of(replace(memory, is_boolean=False)[offset]))
+
+
+def _fetch(memory: Memory, address: Expr) -> None:
+    options = (tirx.IntImm("int32", n) for n in (0, 3, 1))  # It reads data, into the first level.
+    pointer = tirx.reinterpret("handle", address)
+    memory.kernel.emit(
+        tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", pointer, *options))
+    )
