@@ -86,14 +86,23 @@ def main():
     parser.add_argument("--mca", default="llvm-mca")
     parser.add_argument("--show", action="store_true", help="print each loop")
     options = parser.parse_args()
-    print("| target | layer | instruction | in the loop | cycles | of the peak | spills |")
+    print("| target | layer | instruction | cycles | MACs in each | of its peak | spills |")
     print("| --- " * 7 + "|")
     for target, (core, per_cycle) in CORES.items():
         for name, layer in LAYERS.items():
             loop = busiest_loop(assembly(layer(), target))
             dots, time = DOT.findall(loop), cycles(loop, core, options.mca)
             share, spills = len(dots) / per_cycle / time, len(SPILL.findall(loop))
-            cells = [target, name, f"`{dots[0]}`", len(dots), f"{time:.1f}", f"{share:.0%}", spills]
+            macs = len(dots) * (32 if "mmla" in dots[0] else 16) / time
+            cells = [
+                target,
+                name,
+                f"`{dots[0]}`",
+                f"{time:.1f}",
+                f"{macs:.0f}",
+                f"{share:.0%}",
+                spills,
+            ]
             print("|", " | ".join(map(str, cells)), "|")
             print(loop * options.show, end="")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ..ir import Value, dims, ops, types
 from ..ir.patterns import Rules, made_by, rule, var
@@ -12,7 +12,8 @@ _LEAST_EXPERT = 2**12  # elements; smaller matrices are copied faster than their
 _MOST_STEPS = 8  # between a gather and its matmul
 
 
-class Gathered(NamedTuple):
+@dataclass(frozen=True)
+class Gathered:
     """A value that equals `stack[index]`."""
 
     stack: Value
@@ -47,7 +48,7 @@ class Gathered(NamedTuple):
 
     def _moved(self, x: Value) -> Gathered | None:
         """The same for `x`, which transposes or reshapes this value."""
-        stack, index = self
+        stack, index = self.stack, self.index
         if transpose := x.made_by(ops.Transpose):
             leading, rest = transpose.permutation[: index.rank], transpose.permutation[index.rank :]
             if any(axis >= index.rank for axis in leading):

@@ -7,14 +7,14 @@ import itertools
 import math
 import struct
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy import empty, ndarray  # Looking these up in each call would show in its time.
+from numpy import ndarray  # Looking it up in each call would show in its time.
 
 from ..errors import AssumptionError
-from ..ir import Array, Spec
+from ..ir import Array, DType, Spec
 from ..ir.signature import grouped
 from ..ir.types import as_stored
 from ..system.memory import aligned_zeros
@@ -24,8 +24,12 @@ from .engine import Function
 from .inputs import OnDevice, checked
 from .interface import Signature
 from .library import Library, unload
+from .outputs import RECYCLED_BYTES, Recycler, lent
 
 _DENSE_AND_ALIGNED = 0x101  # NumPy's flags for that
+
+_OutputType = tuple[tuple[int, ...], DType, Callable[[tuple[int, ...], DType], Array]]
+"""An output's shape and dtype, and the function that allocates it."""
 
 
 class NativeEngine:
@@ -156,27 +160,14 @@ class _State:
         self.__dict__ = _State(buffers, [shape[:] for shape in self._shapes]).__dict__
 
 
-class _Allocation:
-    """Owns the memory of an output that native code has allocated, for NumPy to view."""
-
-    def __init__(self, address: int, data: int, size: int) -> None:
-        self._address = address
-        self.__array_interface__ = {"data": (data, False), "shape": (size,), "typestr": "|u1"}
-
-    def __del__(self, free: Any = abi.free) -> None:
-        free(self._address)
-
-
 class _Function:
     def __init__(self, engine: NativeEngine, signature: Signature, code: Any) -> None:
         self._engine, self._signature, self._code = engine, signature, code
         outputs = signature.native_outputs
         self._starts = [*itertools.accumulate((len(x.shape) for x in outputs), initial=0)]
         self._given = [i for i, x in enumerate(outputs) if not x.is_result]
-        self._first_types = [
-            (tuple(n or 0 for n in outputs[i].shape), np.dtype(outputs[i].dtype))
-            for i in self._given
-        ]
+        self._recyclers = [Recycler() for _ in self._given]
+        self._first_types = self._with_shapes(lambda i: tuple(n or 0 for n in outputs[i].shape))
         self._types = self._first_types
         """The shapes and dtypes that the outputs had last, which the next call tries first."""
         self._results = [(i, np.dtype(x.dtype)) for i, x in enumerate(outputs) if x.is_result]
@@ -185,6 +176,14 @@ class _Function:
         self._gives_arrays = all(map(containers.is_plain, signature.outputs))
         count = sum(spec.part_count for spec in signature.inputs) + len(self._given)
         self._pack = struct.Struct(f"{count}P").pack
+
+    def _with_shapes(self, shape_of: Callable[[int], tuple[int, ...]]) -> list[_OutputType]:
+        types = list[_OutputType]()
+        for i, recycler in zip(self._given, self._recyclers, strict=True):
+            shape, dtype = shape_of(i), np.dtype(self._signature.native_outputs[i].dtype)
+            is_large = math.prod(shape) * dtype.itemsize >= RECYCLED_BYTES
+            types.append((shape, dtype, recycler.empty if is_large else np.empty))
+        return types
 
     def call(self, inputs: Sequence[Any], state: _State | None, seed: int) -> tuple[Any, ...]:
         """Its loops are spelled out, since a comprehension costs as much as a small model."""
@@ -201,7 +200,7 @@ class _Function:
                 outputs, addresses = [], []
                 for x in tensors:
                     addresses.append(id(x) + TENSOR_IN_ARRAY)
-                for shape, dtype in self._types:
+                for shape, dtype, empty in self._types:
                     outputs.append(x := empty(shape, dtype))
                     addresses.append(id(x) + TENSOR_IN_ARRAY)
                 try:
@@ -257,8 +256,7 @@ class _Function:
         context.results[0].allocation = None
         for (position, dtype), (data, allocation) in zip(self._results, results, strict=True):
             shape = self._shape(position, context)
-            memory = _Allocation(allocation, data, math.prod(shape) * dtype.itemsize)
-            outputs.insert(position, np.ndarray(shape, dtype, np.asarray(memory)))
+            outputs.insert(position, lent(data, shape, dtype, abi.free, allocation))
 
     def _mend(
         self, status: Status, context: _Context, inputs: Sequence[Any], state: _State | None
@@ -266,8 +264,7 @@ class _Function:
         """Provide what the call lacked, or else raise its error."""
         match status:
             case Status.WRONG_OUTPUT:
-                pairs = zip(self._given, self._first_types, strict=True)
-                self._types = [(self._shape(i, context), dtype) for i, (_, dtype) in pairs]
+                self._types = self._with_shapes(lambda i: self._shape(i, context))
             case Status.NO_ROOM if state:
                 state.enlarge()
             case Status.FAILED_CHECK:

@@ -18,11 +18,15 @@ from unified_frontend.build import native_code
 from unified_frontend.codegen.expressions import int64, width
 
 ANY_CPU = [
-    Cpu(vector_bytes, registers, threaded=threaded)
+    Cpu(vector_bytes, registers, threaded=threaded, cache_bytes=cache_bytes)
     for vector_bytes, registers in [(16, 16), (16, 32), (32, 16), (64, 32), (64, 32)]
     for threaded in (False, True)
+    for cache_bytes in (2**19, 2**12)
 ]
-"""LLVM builds the tiles of any of these for this machine, in as many instructions as it takes."""
+"""LLVM builds the tiles of any of these for this machine, in as many instructions as it takes.
+
+The smaller cache has even a small matmul blocked and prefetched.
+"""
 
 
 _SDOT = replace(next(x for x in DOT_INSTRUCTIONS if x.picks_lane), intrinsic=None)

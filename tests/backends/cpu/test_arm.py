@@ -65,15 +65,15 @@ def test_compressed_weights(target, tmp_path):
     x[:, ::16] = 127
 
     def layers(x):
-        for bits, block in [(2, 32), (4, 16), (4, 32), (8, 32)]:
+        for bits, block in [(2, 32), (4, 16), (4, 32), (4, 128), (8, 32)]:
             data = ops.constant(codes("uint8", 260, 32 * bits))
             scales = ops.constant(2.0 ** RNG.integers(2, size=(260, 256 // block)), "float32")
-            zero_point = ops.constant(2 ** (bits - 1), "uint8")
+            zero_point = ops.constant(2 ** (bits - 1) + block // 128, "uint8")
             weights = ops.Decompress(bits, block, 256, x.dtype)(data, scales, zero_point)
             yield ops.dot(x, weights, ([1], [1]), may_round=True)
 
     graph = graph_of(lambda x: [*layers(x)], x)
-    assert "sdot" in assembly(graph, target)
+    assert ("smmla" if target == "graviton3" else "sdot") in assembly(graph, target)
     expected = runner(graph, "evaluate")(x)
     assert_same(emulated(graph, target, [x], expected, tmp_path), expected, rtol=0, atol=0)
 

@@ -10,8 +10,8 @@ from tests.passes.rewriting import as_weight, floats
 from tests.seeding import RNG
 from tests.support import assert_same, graph_of, runner
 from unified_frontend.backends.cpu import CpuBackend
+from unified_frontend.backends.cpu.instructions import DotInstruction
 from unified_frontend.backends.cpu.processor import Cpu
-from unified_frontend.backends.cpu.rewrites.panels import rounded_run
 from unified_frontend.build.targets import Target
 from unified_frontend.interop.llvm import this_machine
 from unified_frontend.ir import dims, ops
@@ -49,12 +49,10 @@ class Layer:
 
         return graph_of(function, ("float32", (rows, self.depth)))
 
-    def check(self, run, rows, *, rounds, cpu=None):
+    def check(self, run, rows, *, rounds):
         x = floats(rows, self.depth)
         x[0, :40] = 0
-        exact = (
-            rounded(x, rounded_run(cpu or Cpu.of(this_machine()), self.block)) if rounds else x
-        ) @ self.weights().T + 1
+        exact = (rounded(x, np.gcd(self.block, 32)) if rounds else x) @ self.weights().T + 1
         assert_same(run(x), [exact.astype("float32")], 0, 2e-6 * np.abs(exact).max())
 
 
@@ -88,7 +86,7 @@ def test_rounded_activations_on_each_processor(processor):
         layer = Layer(*format)
         model = uf.compile(layer.graph(dims.symbol("rows"), rounds=True), target=target)
         for rows in (1, 3, 19):
-            layer.check(model, rows, rounds=True, cpu=Cpu.of(Target.of(target).tvm))
+            layer.check(model, rows, rounds=True)
 
 
 @pytest.mark.parametrize("format", FORMATS, ids=str)
@@ -108,6 +106,16 @@ def test_fixed_sizes_stay_in_bounds(rows, rounds):
     layer, cpu = Layer(4, 32, "bytes"), Cpu.of(this_machine())
     rounds &= cpu.byte_instruction is not None
     layer.check(guarded_model(layer.graph(rows, rounds=rounds), cpu), rows, rounds=rounds)
+
+
+def test_many_rows_share_a_scale_among_more_activations():
+    layer, x = Layer(8, 384, "shared", depth=380), floats(35, 380)
+    cpu = Cpu.of(this_machine())
+    if not isinstance(cpu.byte_instruction, DotInstruction):
+        pytest.skip("it needs an instruction that sums bytes in int32")
+    exact = rounded(x, 192) @ layer.weights().T + 1
+    actual = guarded_model(layer.graph(35, rounds=True), cpu)(x)
+    assert_same(actual, [exact.astype("float32")], 0, 2e-6 * np.abs(exact).max())
 
 
 def test_the_largest_codes_do_not_saturate():
@@ -147,7 +155,7 @@ def test_the_operator_means_what_the_kernel_does():
 @pytest.mark.slow
 def test_codes_as_signed_bytes(format):
     layer = Layer(*format)
-    layer.check(guarded_model(layer.graph(9, rounds=True), LIKE_ARM), 9, rounds=True, cpu=LIKE_ARM)
+    layer.check(guarded_model(layer.graph(9, rounds=True), LIKE_ARM), 9, rounds=True)
 
 
 def test_arm_gets_its_dot_instruction():

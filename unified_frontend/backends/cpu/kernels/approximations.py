@@ -78,14 +78,24 @@ def _clamped(x: Expr, low: float, high: float) -> Expr:
     return tirx.Min(like(x, high), tirx.Max(like(x, low), x))  # in this order NaN stays
 
 
-def _reduced(scope: Scope, x: Expr, low: float, high: float) -> tuple[Expr, Expr]:
-    """`x` as a rest plus an integer times log(2)."""
-    x, format = scope.let(_clamped(x, low, high)), _FORMATS[dtype_of(x)]
-    shift = like(x, 1.5 * 2**format.digits)  # adding it rounds to an integer, in the low bits
-    shifted = scope.let(x * like(x, 1 / math.log(2)) + shift)
-    n = scope.let(shifted - shift)
+def _rounder(x: Expr, bias: int = 0) -> Expr:
+    """Adding this to a small float leaves the nearest integer, plus `bias`, in the low bits."""
+    return like(x, 1.5 * 2 ** _FORMATS[dtype_of(x)].digits + bias)
+
+
+def _split(scope: Scope, x: Expr, bias: int = 0) -> tuple[Expr, Expr]:
+    """`x` as a rest plus an integer times log(2). The integer is in the low bits of a word."""
+    x, format = scope.let(x), _FORMATS[dtype_of(x)]
+    shifted = scope.let(x * like(x, 1 / math.log(2)) + _rounder(x, bias))
+    n = scope.let(shifted - _rounder(x, bias))
     rest = scope.let(n * like(x, -format.ln2[1]) + (n * like(x, -format.ln2[0]) + x))
-    return rest, scope.let(reinterpret(shifted, format.word) - reinterpret(shift, format.word))
+    return rest, reinterpret(shifted, format.word)
+
+
+def _reduced(scope: Scope, x: Expr, low: float, high: float) -> tuple[Expr, Expr]:
+    """`x`, clamped, as a rest plus an integer times log(2)."""
+    rest, word = _split(scope, _clamped(x, low, high))
+    return rest, scope.let(word - reinterpret(_rounder(x), dtype_of(word)))
 
 
 def _power_of_two(n: Expr) -> Expr:
@@ -103,8 +113,9 @@ def exp(scope: Scope, x: Expr) -> Expr:
 
 def exp_of_negative(scope: Scope, x: Expr) -> Expr:
     """Softmax's `exp`. Below 1e-37 it gives zero, since subnormals slow down what reads them."""
-    rest, n = _reduced(scope, x, -86, 0)
-    return select(x < like(x, -86), like(x, 0), _polynomial(rest, _EXP) * _power_of_two(n))
+    rest, power = _split(scope, tirx.Max(like(x, -86), x), _FORMATS["float32"].bias)
+    scale = reinterpret(power << like(power, _FORMATS["float32"].digits), "float32")
+    return select(x < like(x, -86), like(x, 0), _polynomial(rest, _EXP) * scale)
 
 
 def _expm1(scope: Scope, x: Expr) -> Expr:
@@ -154,7 +165,7 @@ def _log(scope: Scope, x: Expr) -> Expr:
 
 def _erfc(scope: Scope, x: Expr) -> Expr:
     x = scope.let(x)
-    size = scope.let(_clamped(tirx.abs(x), 0, 10))
+    size = scope.let(tirx.Min(like(x, 10), tirx.abs(x)))
     ratio = tirx.Div(_polynomial(size, _SCALED_ERFC[0]), _polynomial(size, _SCALED_ERFC[1]))
     tail = scope.let(ratio * exp_of_negative(scope, scope.let(size * size * like(x, -1))))
     return select(x < like(x, 0), like(x, 2) - tail, tail)

@@ -11,7 +11,7 @@ infinity there reaches their result. The kernel looks for one first, and then sk
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from tvm import tirx
@@ -27,7 +27,6 @@ from ....codegen.expressions import (
     int64,
     is_int,
     lane_count,
-    lanes,
     least,
     plus,
     splat,
@@ -41,6 +40,7 @@ from ..work import fewest, is_large
 from .approximations import VECTOR_FUNCTIONS
 from .direct import DirectProduct
 from .group import Group
+from .packing import pack_panel
 from .reductions import exponentiate, fold
 from .tiles import Arithmetic, Tile
 
@@ -358,21 +358,23 @@ class _Head:
             FLOAT32, (self.features + value_width - 1) // value_width, self.keys, value_width
         )
 
-        def fill(
-            row: Memory, x: Value, panel: Int, columns: Int, index: Callable[[Position], Index]
-        ) -> None:
-            (width,) = row.shape
-            assert isinstance(width, int)
-            row[lanes(0, width)] = _number(0)
-            self.group.strips(
-                least(columns - panel * width, width),
-                lambda j: row.store(
-                    [j], self.group.wide(x, [*self.at, *index(plus(j, panel * width))])
-                ),
-            )
+        with self._panels(low, high, key_width) as panel:
+            first = panel * key_width
 
-        with self._panels(low, high, key_width) as panel, kernel.loop(self.depth) as k:
-            fill(keys.row(panel).row(k), self.key, panel, self.keys, lambda j: [j, k])
-        with kernel.loop(values.shape[0]) as panel, kernel.loop(high - low, start=low) as key:
-            fill(values.row(panel).row(key), self.value, panel, self.features, lambda j: [key, j])
+            def key(k: Position, j: Position) -> Expr:
+                return self.group.wide(self.key, [*self.at, plus(j, first), k])
+
+            present = kernel.let(least(self.keys - first, key_width))
+            is_transposed = self.group.contiguous_axis(self.key) == self.key.rank - 1
+            pack_panel(self.group, keys.row(panel), key, present, is_transposed=is_transposed)
+        with kernel.loop(values.shape[0]) as panel:
+            first = panel * value_width
+
+            def value(k: Position, j: Position) -> Expr:
+                return self.group.wide(self.value, [*self.at, plus(k, low), plus(j, first)])
+
+            seen = values.row(panel).shifted(low * value_width).reshaped([high - low, value_width])
+            present = kernel.let(least(self.features - first, value_width))
+            is_transposed = self.group.contiguous_axis(self.value) == self.value.rank - 2
+            pack_panel(self.group, seen, value, present, is_transposed=is_transposed)
         return keys, values

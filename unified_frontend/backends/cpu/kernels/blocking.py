@@ -17,13 +17,14 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 from ....codegen import expressions, scalars
 from ....codegen.expressions import (
     Expr,
     Index,
     Int,
+    P,
     Point,
     Position,
     ceil_divided,
@@ -41,11 +42,11 @@ from ....ir import Array, Dim, DType, Shape, TensorType, Value, dims, ops
 from ....plan import Packed
 from ..work import estimate, fewest, is_large
 from .group import Group, flat_index
-from .prefetching import prefetch_share
+from .packing import pack_panel
+from .prefetching import FEW_TILES, prefetch_share
 from .tiles import Arithmetic, Tile, pack_panels
 
 _FEWEST_IN_BAND = 128  # rows, which repay reading the weights from memory
-_STREAMED_BYTES = 2**16  # Smaller weights do not repay prefetching.
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Contraction:
     left: Callable[[Point, Int], Callable[[Point], Expr]]
     """Takes the batch index and a row's number, and gives its term at each step of the depth."""
     right: Value
-    right_index: Callable[[Point, Any, Position], Index]
+    right_index: Callable[[Point, Index, Position], Index]
     as_matrices: Callable[[Array], Array]
     row_index: Callable[[Int], Point]
     write: Callable[[Point, Point, Position, Expr], None]
@@ -98,8 +99,8 @@ class _Slab:
     is_last: Expr | None = None
     """It is `None` if this slab is the whole depth."""
 
-    def step(self, inner: Point) -> Point:
-        return [plus(i, start) for i, start in zip(inner, self.start, strict=True)]
+    def step(self, inner: Sequence[P]) -> list[P]:
+        return [cast(P, plus(i, start)) for i, start in zip(inner, self.start, strict=True)]
 
 
 class _Loops:
@@ -112,10 +113,6 @@ class _Loops:
         self.full = Tile.choose(group.cpu, contraction.arithmetic, self.rows, self.columns)
         self.whole = _Slab([0] * len(self.depth), self.depth)
         self.blocks = (self.rows + self.full.rows - 1) // self.full.rows
-        self.heights = [self.full.rows]
-        """A short last block takes a lower tile, where it may be most of the work."""
-        if not isinstance(self.rows, int) and fewest(*contraction.rows) < self.full.rows:
-            self.heights = sorted({1, self.full.rows // 2, self.full.rows})
         sizes = *contraction.batch, *contraction.rows, *contraction.depth
         self.parallel = is_large(*sizes, contraction.columns // 8 + 1)
         self.packed = self._packed() if contraction.right.made_by(ops.Constant) else None
@@ -133,8 +130,8 @@ class _Loops:
     def _are_weights_cached(self) -> bool:
         """Whether they fit, and so many rows read them that it is no matter how they got there."""
         assert self.packed is not None
-        size = math.prod(dims.as_ints(self.packed.shape[1:])) * self._itemsize
-        if size <= _STREAMED_BYTES or self.group.cpu.is_microcontroller:
+        size = cast(int, expressions.product(self.packed.shape[1:])) * self._itemsize
+        if size <= self.group.cpu.cache_bytes // 16 or self.group.cpu.is_microcontroller:
             return True
         is_reused = fewest(*self.contraction.rows) > _FEWEST_IN_BAND or not self.group.streams
         return is_reused and size <= self.group.cpu.cache_bytes // 4
@@ -202,7 +199,7 @@ class _Loops:
         if not dims.is_static(*self.contraction.depth) or is_int(self.blocks, 1):
             return None
         step_bytes = self.full.columns * self.contraction.arithmetic.loaded * self._itemsize
-        most = self.group.cpu.cache_bytes // 5 // step_bytes
+        most = max(self.group.cpu.cache_bytes // 5 // step_bytes, 1)
         return most if math.prod(dims.as_ints(self.contraction.depth)) > most else None
 
     @contextlib.contextmanager
@@ -254,16 +251,18 @@ class _Loops:
 
     def _pack_at_call(self, batch: Point, first: Int, slab: _Slab) -> Memory:
         kernel, right, width = self.kernel, self.contraction.right, self.full.columns
-        panel = kernel.scratch(right.dtype, *slab.shape, width)
+        *outer, depth = slab.shape
+        panel = kernel.scratch(right.dtype, expressions.product(outer), depth, width)
         present = kernel.let(least(self.columns - first, width))
-        with kernel.loops(slab.shape) as step:
-            panel.store([*step, lanes(0, width)], scalars.number(0, right.dtype))
+        is_transposed = not outer and self.group.contiguous_axis(right) == right.rank - 2
+        with kernel.loops(outer) as tap:
 
-            def copy(j: Position) -> None:
-                index = self.contraction.right_index(batch, slab.step(step), plus(j, first))
-                panel.store([*step, j], self.group.element(right, index))
+            def element(k: Position, j: Position) -> Expr:
+                index = self.contraction.right_index(batch, slab.step([*tap, k]), plus(j, first))
+                return self.group.element(right, index)
 
-            self.group.strips(present, copy)
+            rows = panel.row(ravel(tap, outer))
+            pack_panel(self.group, rows, element, present, is_transposed=is_transposed)
         return panel.reshaped([expressions.product(slab.shape), width])
 
     def _multiply(
@@ -283,29 +282,25 @@ class _Loops:
         terms = [contraction.left(batch, number) for number in numbers]
         lefts = [lambda step, row=row: row(slab.step(step)) for row in terms]
 
-        def multiply(heights: Sequence[int]) -> None:
-            height, *taller = heights
-            if taller:
-                with kernel.when(int64(rows - top) > height):
-                    multiply(taller)
-            with kernel.otherwise() if taller else contextlib.nullcontext():
-                fetch = None
-                if turn and self.packed and self.group.streams:
-                    few = turn[1] if isinstance(turn[1], int) else 1 if taller else 2
-                    fetch = prefetch_share(weights, *turn, few)
-                arithmetic, adds = contraction.arithmetic, slab is not self.whole
-                tile.multiply(
-                    kernel,
-                    arithmetic,
-                    slab.shape,
-                    lefts[:height],
-                    weights,
-                    totals,
-                    fetch,
-                    adds=adds,
-                )
+        turn = turn if self.packed and self.group.streams else None
 
-        multiply(self.heights)
+        def multiply(height: int, are_few: bool) -> None:
+            fetch = prefetch_share(weights, *turn, are_few=are_few) if turn else None
+            arithmetic, adds = contraction.arithmetic, slab is not self.whole
+            tile.multiply(
+                kernel, arithmetic, slab.shape, lefts[:height], weights, totals, fetch, adds=adds
+            )
+
+        if isinstance(rows, int) or fewest(*contraction.rows) >= tile.rows:
+            return multiply(tile.rows, estimate(*contraction.rows) <= FEW_TILES * tile.rows)
+        # The call decides between one row, a few, and many.
+        with kernel.when(int64(rows - top) <= 1):
+            multiply(1, are_few=True)
+        with kernel.otherwise():
+            with kernel.when(int64(turn[1]) <= FEW_TILES if turn else rows - top <= tile.rows // 2):
+                multiply(tile.rows if turn else tile.rows // 2, are_few=True)
+            with kernel.otherwise():
+                return multiply(tile.rows, are_few=False)
 
     def _finish(self, batch: Point, run: _Panels, panel: Int, block: Int, totals: Memory) -> None:
         """Run the epilogue on one tile."""

@@ -45,9 +45,11 @@ from ..work import fewest, is_large
 from .blocking import row_indexer
 from .dots import as_bytes, as_words, dot_step, one_word, short_step, widened_pairs
 from .group import Group
-from .prefetching import prefetch_stream
+from .prefetching import prefetch, prefetch_stream
 from .reductions import across_lanes
 from .tiles import Arithmetic, Tile
+
+_AHEAD = 2048  # bytes between the weights that are read and those that are fetched
 
 
 def write_panel_dot(group: Group, op: ops.PanelDot, x: Value, *weights: Value) -> None:
@@ -117,13 +119,20 @@ class _Product:
     def multiply(self, panel: Int, top: Int, height: int, totals: Memory) -> None:
         raise NotImplementedError
 
-    def words(self, panel: Int, number: Int) -> list[Expr]:
-        """One word of each column, as vectors of int32."""
-        row = self.data.row(self.first + panel).row(number)
-        if self.group.streams:
-            prefetch_stream(row, 0, self.width * WORD)
-        loads = (row[lanes(start * WORD, self.lanes * WORD)] for start in self.starts)
-        return [self.kernel.let(as_words(load)) for load in loads]
+    def words(self, panel: Int, first: Int, count: int = 1, rows: int = 1) -> list[list[Expr]]:
+        """For each of `count` words, that word of each column, as vectors of int32.
+
+        Many `rows` wait for arithmetic and not for memory, so they prefetch in the simplest way.
+        """
+        data, size = self.data.row(self.first + panel).row(first), self.width * WORD
+        if self.group.streams and rows == 1:
+            prefetch_stream(data, 0, count * size)
+        elif self.group.streams:
+            prefetch(data, _AHEAD)
+        return [
+            [as_words(data[lanes(i * size + j * WORD, self.lanes * WORD)]) for j in self.starts]
+            for i in range(count)
+        ]
 
     def of_block(self, numbers: Value, panel: Int, block: Int) -> list[Expr]:
         indices = (
@@ -165,7 +174,7 @@ class _Exact(_Product):
             self.block // self.per_word,
         )
         with self.kernel.loop(count, start=block * count) as number:
-            words = self.words(panel, number)
+            words = [*map(self.kernel.let, *self.words(panel, number))]
             for field in range(self.per_word):
                 codes = (_fields(word, field * self.bits, 2**self.bits - 1) for word in words)
                 pairs = zip(codes, zero_points, strict=True)
@@ -233,10 +242,18 @@ class _Rounded(_Product):
         self.steps, self.sums = (kernel.scratch(t, self.rows, self.runs) for t in (FLOAT32, INT32))
         """Each run's scale, and the sum of its codes, times minus a shared zero point."""
         with kernel.loop(self.rows, parallel=is_large(fewest(self.x.type.size), 4)) as row:
-            floats = kernel.scratch(FLOAT32, self.blocks * self.block)
-            self.copy_row(row, floats)
+            floats = self._row(row)
             with kernel.loop(self.runs) as run:
                 self._round(floats.shifted(run * self.run), [row, run])
+
+    def _row(self, row: Int) -> Memory:
+        """A row of activations as floats in whole runs, where it lies if it has that form."""
+        memory = self.group.memory(self.x)
+        if memory and self.x.dtype == FLOAT32 and self.length % self.run == 0:
+            return memory.shifted(row * self.length)
+        floats = self.kernel.scratch(FLOAT32, self.blocks * self.block)
+        self.copy_row(row, floats)
+        return floats
 
     def _round(self, floats: Memory, at: Point) -> None:
         kernel, most, count = self.kernel, scalars.number(127, FLOAT32), math.gcd(self.run, 32)
@@ -247,11 +264,15 @@ class _Rounded(_Product):
             magnitudes.value = tirx.Max(sizes, magnitudes.value)
         peak = across_lanes(kernel, Fn.MAX, magnitudes.value)
         peak = kernel.let(scalars.reinterpret(peak, "float32"))
-        factor = kernel.let(most / peak)  # A run of zeros gives NaN, which converts to 0.
+        factor = kernel.let(most / peak)  # A run of zeros gets any codes, since its scale is 0.
         order = np.arange(count).reshape(-1, WORD, self.fields).swapaxes(1, 2).ravel().tolist()
         with kernel.loop(self.run // count) as i:
             nearest = tirx.nearbyint(floats[lanes(i * count, count)] * splat(factor, count))
-            codes = kernel.let(scalars.convert(kernel, nearest, FLOAT32, INT8))
+            # This sum has the code in its lowest byte. It needs no clamp, as a conversion would.
+            bits = scalars.reinterpret(
+                kernel.let(nearest) + scalars.like(nearest, 1.5 * 2**23), "int32"
+            )
+            codes = kernel.let(scalars.cast(bits, "int8"))
             total.value += scalars.cast(codes, "int32")
             words = lanes(i * (count // WORD), count // WORD)
             self.codes.store([*at, words], as_words(shuffle([codes], order)))
@@ -325,14 +346,18 @@ class _Rounded(_Product):
         shift: int,
         mask: int,
     ) -> list[list[Expr]]:
-        """Each step takes one word of the weights, or as many as a vector of activations needs."""
+        """A step takes one word of the weights, or as many as a vector of activations needs.
+
+        For one row it takes more, since the loop would otherwise cost as much as the arithmetic.
+        """
         loaded = self.lanes if self.picks_lane else 1
-        kernel, per_step = self.kernel, max(loaded, self.fields)
+        kernel, short_run = self.kernel, math.gcd(self.run, 32) // WORD
+        per_step = short_run if len(rows) == 1 else max(loaded, self.fields)
         count = self.run // WORD // per_step
         totals = [[kernel.variable(start) for _ in self.starts] for start in starts]
         with kernel.loop(count) as number:
             first = (run * count + number) * (per_step // self.fields)
-            words = functools.cache(lambda i: self.words(panel, first + i))
+            words = self.words(panel, first, per_step // self.fields, len(rows))
 
             @functools.cache
             def terms(row: int, load: int) -> Expr:
@@ -342,7 +367,7 @@ class _Rounded(_Product):
             for term in range(per_step):
                 (word, field), (load, lane) = divmod(term, self.fields), divmod(term, loaded)
                 place = field * self.bits + shift
-                vectors = [kernel.let(_byte_fields(x, place, mask)) for x in words(word)]
+                vectors = [kernel.let(_byte_fields(x, place, mask)) for x in words[word]]
                 for i, line in enumerate(totals):
                     spread = kernel.let(one_word(terms(i, load), lane, self.lanes))
                     for total, codes in zip(line, vectors, strict=True):
@@ -375,7 +400,7 @@ class _Unpacked(_Rounded):
         words = max(per_step // self.fields, 1)  # that give whole steps
         steps = words * self.fields // per_step
         with kernel.when(int64(tall_tiles) > 0), kernel.loop(terms // per_step // steps) as i:
-            loaded = [self.words(panel, i * words + word) for word in range(words)]
+            loaded = self.words(panel, i * words, words)
             for start, *column in zip(self.starts, *loaded, strict=True):
                 places = range(0, 8, self.bits)
                 fields = [_byte_fields(x, at, 2**self.bits - 1) for x in column for at in places]

@@ -5,8 +5,10 @@ Packing it would cost more than the product. Vectors run along whichever of its 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from ....codegen import scalars
 from ....codegen.expressions import (
@@ -14,6 +16,7 @@ from ....codegen.expressions import (
     Index,
     Int,
     Lanes,
+    Point,
     Position,
     divided,
     is_int,
@@ -25,14 +28,16 @@ from ....codegen.expressions import (
     width,
 )
 from ....codegen.kernel import Kernel, Memory
-from ....ir import Fn, Value
+from ....ir import Fn, Value, dims
 from ....ir.types import FLOAT32
 from .group import Group
+from .prefetching import prefetch, prefetch_stream
 from .reductions import across_lanes
 
 FEW_ROWS = 8
 _STEPS = 8  # rows of the matrix that are read side by side
-_AHEAD = 32  # rows between those and the ones that are fetched
+_AHEAD = 8  # rows between those and the ones that are fetched
+_SHORT_ROW = 256  # elements
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,23 @@ class DirectProduct:
     def _element(self, k: Position, j: Position) -> Expr:
         return self.group.wide(self.right, self.right_index(k, j))
 
+    @property
+    def _is_along_depth(self) -> bool:
+        return self.group.contiguous_axis(self.right) == self.depth_axis
+
+    def _prefetch(self, k: Int, j: Int) -> None:
+        """Long rows lie in several pages as it is. Short ones that are dense form one stream."""
+        group, right = self.group, self.right
+        fetch: Callable[[Memory, Int], None]
+        if group.has_dense_rows(right) and dims.at_least(_SHORT_ROW, right.shape[-1]):
+            fetch = functools.partial(prefetch_stream, count=1)
+        else:
+            k, j = (k, j + _AHEAD) if self._is_along_depth else (k + _AHEAD, j)
+            fetch = prefetch
+        group.prefetch(right, cast(Point, self.right_index(k, j)), fetch)
+
     def write(self, into: Memory) -> None:
-        is_along_depth = self.group.contiguous_axis(self.right) == self.depth_axis
-        (self._along_depth if is_along_depth else self._along_columns)(into)
+        (self._along_depth if self._is_along_depth else self._along_columns)(into)
 
     def _along_columns(self, into: Memory) -> None:
         kernel, zero = self.group.kernel, scalars.number(0, FLOAT32)
@@ -70,9 +89,7 @@ class DirectProduct:
                     total = into([i, j])
                     for k, term in enumerate(terms):
                         if isinstance(j, Lanes):
-                            self.group.prefetch(
-                                self.right, self.right_index(first + k + _AHEAD, j.base)
-                            )
+                            self._prefetch(first + k, j.base)
                         total = splat(term, lane_count(j)) * self._element(first + k, j) + total
                     into.store([i, j], total)
 
@@ -99,7 +116,7 @@ class DirectProduct:
                 k = lanes(step * count, count)
                 terms = kernel.let(self.left([i, k]))
                 for total, j in zip(totals, columns, strict=True):
-                    self.group.prefetch(self.right, self.right_index(step * count, j + _AHEAD))
+                    self._prefetch(step * count, j)
                     total.value = terms * splat(self._element(k, j), count) + total.value
             return [total.value for total in totals]
 

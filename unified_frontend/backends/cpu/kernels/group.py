@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import cast
 
 from ....codegen import scalars
 from ....codegen.expressions import (
@@ -11,9 +12,9 @@ from ....codegen.expressions import (
     Index,
     Int,
     P,
+    Point,
     Position,
     divided,
-    int64,
     is_int,
     lanes,
     least,
@@ -25,7 +26,6 @@ from ....ir import Dim, Node, Value, ops, types, uniform
 from ..processor import Cpu
 from .approximations import VECTOR_FUNCTIONS
 from .intrinsics import with_intrinsics
-from .prefetching import prefetch
 
 
 class Group:
@@ -75,17 +75,27 @@ class Group:
     def wide(self, value: Value, index: Index) -> Expr:
         return scalars.widen(self.element(value, index), value.dtype)
 
-    def prefetch(self, value: Value, index: Index) -> None:
-        """Ask the cache for what an element of a view reads. The index may be out of range."""
+    def prefetch(self, value: Value, index: Point, fetch: Callable[[Memory, Int], None]) -> None:
+        """Call `fetch` on the place that an element of a view reads. It may be out of range."""
 
         def fetched(source: Index) -> Expr:
-            self.prefetch(value.operands[0], source)
+            self.prefetch(value.operands[0], cast(Point, source), fetch)
             return scalars.number(0, value.operands[0].dtype)
 
         if memory := self.memory(value):
-            prefetch(memory, int64(ravel(index, memory.shape)))
+            fetch(memory, ravel(index, memory.shape))
         elif value.node and len(value.operands) == 1:
             Formula(self.kernel, value.node, [fetched])(index)
+
+    def has_dense_rows(self, value: Value) -> bool:
+        """Whether the rows of a view lie one after another in memory."""
+        if self.memory(value):
+            return True
+        keeps_rows = (
+            value.made_by(ops.Slice) or value.made_by(ops.Expand) or value.made_by(ops.Cast)
+        )
+        (x, *_) = value.operands or [value]
+        return bool(keeps_rows) and x.shape[-1:] == value.shape[-1:] and self.has_dense_rows(x)
 
     def write(self, index: Index, total: Expr) -> None:
         """Run the epilogue on the anchor's widened element at this index, and store the result."""

@@ -22,6 +22,9 @@ from ....codegen.kernel import Memory
 _LINE, _PAGE, _PAGES = 64, 4096, 8
 _WINDOW = _PAGES * _PAGE
 
+FEW_TILES = 4
+"""Up to this many tiles read a panel faster than the memory can supply the next."""
+
 
 def prefetch(memory: Memory, offset: Int) -> None:
     """Fetch the line of one element. Past the end of the memory, this does no harm."""
@@ -30,26 +33,33 @@ def prefetch(memory: Memory, offset: Int) -> None:
 
 def prefetch_stream(memory: Memory, offset: Int, count: int) -> None:
     """Fetch what lies ahead of a reader, which is at `offset` and advances by `count` elements."""
-    lines = min(1 << (-(-count * _itemsize(memory) // _LINE) - 1).bit_length(), _PAGES)
-    ahead = memory.kernel.let(_address(memory, offset) + _WINDOW)
-    page = (ahead & int64((_PAGES - lines) * _LINE)) * (_PAGE // _LINE)
-    line = (ahead >> int64(_PAGES.bit_length() - 1)) & int64(_PAGE - _LINE)
-    first = memory.kernel.let((ahead & int64(-_WINDOW)) + page + line)
-    for i in range(lines):
-        _fetch(memory, first + i * _PAGE)
+    size, most = count * _itemsize(memory), _PAGES * _LINE
+    lines = min(1 << (-(-size // _LINE) - 1).bit_length(), _PAGES)
+    for start in range(0, size, most):
+        ahead = memory.kernel.let(_address(memory, offset) + (_WINDOW + start))
+        page = (ahead & int64(most - lines * _LINE)) * (_PAGE // _LINE)
+        line = (ahead >> int64(_PAGES.bit_length() - 1)) & int64(_PAGE - _LINE)
+        first = memory.kernel.let((ahead & int64(-_WINDOW)) + page + line)
+        for i in range(lines):
+            _fetch(memory, first + i * _PAGE)
 
 
-def prefetch_share(panel: Memory, block: Int, blocks: Int, fewest: int) -> Callable[[Int], None]:
+def prefetch_share(
+    panel: Memory, block: Int, blocks: Int, *, are_few: bool
+) -> Callable[[Int], None]:
     """Return what a tile does at each step, when `blocks` tiles read a panel one after another.
 
-    Together they fetch the next panel. A lone tile just fetches ahead of itself. The code is as
-    short as it can be for `fewest` blocks.
+    Together they fetch the next panel, and a lone tile fetches just ahead of itself. Unless they
+    `are_few`, they wait for arithmetic and not for memory, and so take the fewest instructions.
     """
     kernel, (steps, stride) = panel.kernel, panel.shape
     assert isinstance(stride, int)
     share = kernel.let(ceil_divided(stride, blocks))
     start = kernel.let(steps * (least(blocks - 1, 1) * stride + block * share))
-    return lambda step: prefetch_stream(panel, start + step * share, -(-stride // fewest))
+    if not are_few:
+        return lambda step: prefetch(panel, start + step * share)
+    most = share if isinstance(share, int) else stride
+    return lambda step: prefetch_stream(panel, start + step * share, most)
 
 
 def _itemsize(memory: Memory) -> int:

@@ -23,12 +23,13 @@ from ....codegen.expressions import (
     ravel,
     unravel,
 )
-from ....ir import Array, Value, dims, ops, types
+from ....ir import Array, Dim, Shape, Value, dims, ops, types
 from ....ir.types import FLOAT32
 from ..work import estimate, fewest, is_large
 from .blocking import Contraction, row_indexer, write_by_tiles
 from .direct import FEW_ROWS, DirectProduct
 from .group import Group, flat_index
+from .narrow import is_narrow, write_narrow
 from .row_sums import RowSums
 from .tiles import Arithmetic
 
@@ -37,7 +38,18 @@ _DIRECT_COLUMNS = 2048  # whose sums stay in the first-level cache
 
 def write_dot(group: Group, op: ops.Dot, a: Value, b: Value) -> None:
     b = _as_stored(b)
-    _write_matmul(group, Arithmetic.of(group.cpu, op, a.dtype, b.dtype, b.shape[-2]), a, b)
+    depth, columns = b.shape[-2:]
+    _write_matmul(group, _arithmetic(group, op, a, b, (depth,), columns), a, b)
+
+
+def _arithmetic(
+    group: Group, op: ops.Conv | ops.Dot, x: Value, weights: Value, depth: Shape, columns: Dim
+) -> Arithmetic:
+    """The terms along the last axis of `depth` are neighbours in memory."""
+    is_in_order = group.contiguous_axis(x) == x.rank - 1 or group.memory(x)
+    if is_in_order and is_narrow(group.cpu, weights, dims.product(depth), depth[-1], columns):
+        return Arithmetic(FLOAT32, along_depth=group.cpu.lanes())
+    return Arithmetic.of(group.cpu, op, x.dtype, weights.dtype, depth[-1])
 
 
 def write_indexed_dot(group: Group, op: ops.IndexedDot, a: Value, b: Value, index: Value) -> None:
@@ -129,8 +141,9 @@ def write_conv(group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
     rows, (*sizes, inputs, outputs) = group.anchor.outputs[0].shape[:-1], weights.shape
     is_run = ops.has_contiguous_taps(op)
     depth = (*sizes[:-1], 1, sizes[-1] * inputs) if is_run else (*sizes, inputs)
-    arithmetic = Arithmetic.of(group.cpu, op, x.dtype, weights.dtype, depth[-1])
-    columns, unit = outputs // op.groups, arithmetic.loaded
+    columns = outputs // op.groups
+    arithmetic = _arithmetic(group, op, x, weights, depth, columns)
+    unit = arithmetic.loaded
 
     def left(batch: Point, row: Int) -> Callable[[Point], Expr]:
         if rows == x.shape[:-1] and all(axis.stride == 1 for axis in op.window):
@@ -147,7 +160,7 @@ def write_conv(group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
 
         return terms
 
-    def right_index(batch: Point, step: Point, column: Position) -> Index:
+    def right_index(batch: Point, step: Index, column: Position) -> Index:
         tap = unravel(ravel(step, kernel.shape(depth)), kernel.shape(weights.shape[:-1]))
         return [*tap, plus(column, batch[0] * kernel.size(columns))]
 
@@ -172,9 +185,10 @@ def write_conv(group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
 
 
 def _multiply(group: Group, contraction: Contraction) -> None:
-    if contraction.arithmetic.copied:
-        return _multiply_row_by_row(group, contraction)
-    return write_by_tiles(group, contraction)
+    if not contraction.arithmetic.along_depth:
+        return write_by_tiles(group, contraction)
+    write = _multiply_row_by_row if contraction.arithmetic.instruction else write_narrow
+    return write(group, contraction)
 
 
 def _multiply_row_by_row(group: Group, contraction: Contraction) -> None:

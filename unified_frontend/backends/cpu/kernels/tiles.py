@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from tvm import tirx
@@ -39,8 +40,8 @@ class Arithmetic:
     instruction: DotInstruction | None = None
     steps: int = 1
     """The number of steps for which the left operand is loaded at once."""
-    copied: int | None = None
-    """For a scalar dot instruction, how many terms of the left operand are copied at once."""
+    along_depth: int | None = None
+    """Where no tile is used, and vectors run along the depth, how many terms each has."""
 
     @staticmethod
     def of(cpu: Cpu, op: ops.Conv | ops.Dot, left: DType, right: DType, run: Dim) -> Arithmetic:
@@ -49,7 +50,7 @@ class Arithmetic:
             return Arithmetic(right)
         instruction = next(dot for dot in cpu.dots_for(right) if dot.left == left)
         if instruction.lanes == 1:
-            return Arithmetic(right, instruction, copied=math.gcd(*dims.as_ints([run]), 16))
+            return Arithmetic(right, instruction, along_depth=math.gcd(*dims.as_ints([run]), 16))
         if not instruction.picks_lane:
             return Arithmetic(right, instruction)
         steps = next(n for n in (4, 2, 1) if run % (n * instruction.depth) == 0)
@@ -57,7 +58,7 @@ class Arithmetic:
 
     @property
     def loaded(self) -> int:
-        return self.copied or self.depth * self.steps
+        return self.along_depth or self.depth * self.steps
 
     @property
     def rows(self) -> int:
@@ -174,7 +175,7 @@ class Tile:
             sums.add(step, first)
 
         if is_unrolled:
-            for fixed in np.ndindex(*dims.as_ints(depth)):
+            for fixed in np.ndindex(*cast(Sequence[int], depth)):
                 add(fixed)
         else:
             with kernel.loops(depth) as step:

@@ -1,7 +1,8 @@
-"""3x3 convolutions by Winograd's F(4x4, 3x3), with a quarter of the products.
+"""3x3 convolutions by Winograd's F(4x4, 3x3), with a quarter of the multiplications.
 
 Each 6x6 patch of the input is transformed, its 36 places are multiplied by the transformed weights
-as 36 matrix products over the channels, and the results are transformed into 4x4 outputs.
+as 36 matmuls over the channels, and the results are transformed into 4x4 outputs. Those weights are
+four times as large. A small image does not repay reading them, and takes F(2x2, 3x3) instead.
 
 The transforms mix all the pixels of a patch, so each output's error is relative to the largest of
 them. An output whose own window is far smaller than its patch, as beside a fill value of 1e20, is
@@ -40,45 +41,64 @@ from ....ir.types import FLOAT32
 from ....plan import Packed
 from ..work import estimate, fewest
 from .group import Group
-from .prefetching import prefetch_share
+from .prefetching import FEW_TILES, prefetch_share
 from .reductions import across_lanes, fold
 from .tiles import Arithmetic, Tile, pack_panels
 
-_POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])  # with infinity; these round less than 1 and 2
-_OUT, _IN = 4, 6
-_PLACES = _IN**2
-_TYPICAL_SIDE = 256  # of an image whose size is open
-_CACHED_BYTES = 600_000  # for the transformed patches of one block
+_TYPICAL_SIDE = 256  # of an image with a dynamic shape
 _MOST_SPREAD = 128  # the magnitude of a patch over that of a window
 _LARGEST_PATCH = 1e34  # the magnitude up to which no transform overflows
-_CENTER = (2, 3)  # each window has a pixel in these rows and columns
+_READING = 16  # Reading a weight from memory takes as long as this many multiplications by it.
 
 
-def _transforms() -> tuple[Array, Array, Array]:
-    """Toom-Cook's matrices for the input, the weights and the output."""
-    others = [np.delete(_POINTS, i) for i in range(len(_POINTS))]
-    data = [*(np.append(np.poly(roots)[::-1], 0) for roots in others), np.poly(_POINTS)[::-1]]
-    scales = np.prod(_POINTS[:, None] - others, axis=1)
-    weights = np.vstack([np.vander(_POINTS, 3, increasing=True) / scales[:, None], [0, 0, 1]])
-    output = np.vstack([np.vander(_POINTS, _OUT, increasing=True), [0, 0, 0, 1]]).T
-    return np.array(data), weights, output
+class _Form:
+    """Toom-Cook's three transforms, for these points and infinity."""
+
+    def __init__(self, *points: float, transforming: int) -> None:
+        """`transforming` is the cost of a patch's channel, in multiplications."""
+        at, self.transforming = np.array(points), transforming
+        self.side, self.stride = len(at) + 1, len(at) - 1
+        """The size of a patch, and of its outputs."""
+        self.places = self.side**2
+        self.center = range(min(2, self.stride - 1), self.stride)
+        """Each window of a patch has a pixel in these rows and columns."""
+        others = [np.delete(at, i) for i in range(len(at))]
+        rows = (np.append(np.poly(roots)[::-1], 0) for roots in others)
+        self.data = np.array([*rows, np.poly(at)[::-1]])
+        scales = np.prod(at[:, None] - others, axis=1)
+        self.weights = np.vstack([np.vander(at, 3, increasing=True) / scales[:, None], [0, 0, 1]])
+        powers = np.vander(at, self.stride, increasing=True)
+        self.output = np.vstack([powers, np.eye(self.stride)[-1]]).T
+
+    def patches(self, sizes: Sequence[int]) -> int:
+        return math.prod(-(-size // self.stride) for size in sizes)
 
 
-_DATA, _WEIGHTS, _OUTPUT = _transforms()
+_FORMS = (
+    _Form(0, 0.625, -0.625, 1.5, -1.5, transforming=700),  # These round less than 1 and 2.
+    _Form(0, 1, -1, transforming=280),
+)
+
+
+def _best_form(x: Value, weights: Value) -> _Form | None:
+    """The form with the least cost, if that is well under the plain convolution's."""
+    sizes, batch = _typical([size - 2 for size in x.shape[1:3]]), fewest(x.shape[0])
+    inputs, outputs = dims.as_ints(weights.shape[2:])
+
+    def cost(form: _Form) -> int:
+        patches = batch * form.patches(sizes)
+        multiplying = form.places * max(patches + 2, _READING) * inputs * outputs
+        return multiplying + form.transforming * patches * (inputs + outputs)
+
+    plain = 9 * max(batch * math.prod(sizes), _READING) * inputs * outputs
+    fitting = (form for form in _FORMS if form.stride <= min(sizes) and cost(form) < 0.8 * plain)
+    return min(fitting, key=cost, default=None)
 
 
 def pays_off(op: ops.Conv, x: Value, weights: Value) -> bool:
-    result = op.infer(x.type, weights.type)
     if op.window.axes != (WindowAxis(3),) * 2 or op.groups > 1 or x.dtype != FLOAT32:
         return False
-    if not weights.made_by(ops.Constant):
-        return False
-    height, width = _typical(result.shape[1:3])
-    inputs, outputs = dims.as_ints(weights.shape[2:])
-    patches = -(-height // _OUT) * -(-width // _OUT)
-    # In products. Reading the four times larger weights costs as much as six more patches.
-    cost = _PLACES * (patches + 6) * inputs * outputs + 700 * patches * (inputs + outputs)
-    return min(height, width) >= _OUT and cost < 0.8 * 9 * height * width * inputs * outputs
+    return bool(weights.made_by(ops.Constant) and _best_form(x, weights))
 
 
 def _typical(sizes: Sequence[Dim]) -> list[int]:
@@ -97,10 +117,10 @@ def _combined(kernel: Kernel, matrix: Array, xs: Sequence[Expr]) -> list[Expr]:
     return list(map(row, matrix))
 
 
-def _transformed_weights(array: Array, columns: int) -> Array:
-    both_ways = np.kron(_WEIGHTS, _WEIGHTS).astype(np.float32)
+def _transformed_weights(array: Array, transform: Array, columns: int) -> Array:
+    both_ways = np.kron(transform, transform).astype(np.float32)
     panels = pack_panels(array.reshape(9, *array.shape[2:]), columns, 1)[..., 0]
-    return (both_ways @ panels.reshape(9, -1)).reshape(_PLACES, *panels.shape[1:])
+    return (both_ways @ panels.reshape(9, -1)).reshape(len(both_ways), *panels.shape[1:])
 
 
 def _largest_weights(array: Array) -> Array:
@@ -116,10 +136,9 @@ def write_winograd(group: Group, op: ops.Conv, x: Value, weights: Value) -> None
     _Winograd(group, x, weights).write()
 
 
-def _block_size(patches: int, inputs: int, outputs: int) -> int:
+def _block_size(patches: int, cached: int, weights: int) -> int:
     """Enough patches to repay reading the weights, and few enough to stay in the cache."""
-    cached = _CACHED_BYTES // (4 * _PLACES * (inputs + outputs))
-    fitting = max(cached, 48 if inputs * outputs > 2**13 else 24)
+    fitting = max(cached, 48 if weights > 2**13 else 24)
     return -(-patches // max(round(patches / fitting), 1))
 
 
@@ -132,22 +151,26 @@ class _Winograd:
 
     def __init__(self, group: Group, x: Value, weights: Value) -> None:
         self.group, self.kernel, self.x, self.weights = group, group.kernel, x, weights
+        form = _best_form(x, weights)
+        assert form is not None
+        self.form, self.side, self.stride = form, form.side, form.stride
         sizes = [size - 2 for size in x.shape[1:3]]
         self.sizes = [self.kernel.let(size - 2) for size in self.kernel.shape(x.shape[1:3])]
         self.may_be_small = not dims.is_static(*sizes)
         """Whether a patch may reach past the input, where it reads the last element again."""
         self.inputs, self.outputs = dims.as_ints(weights.shape[2:])
-        cells = (self.kernel.let(ceil_divided(size, _OUT)) for size in self.sizes)
+        cells = (self.kernel.let(ceil_divided(size, self.stride)) for size in self.sizes)
         self.grid = [self.kernel.size(x.shape[0]), *cells]
-        per_image = math.prod(-(-size // _OUT) for size in _typical(sizes))
-        self.block = _block_size(fewest(x.shape[0]) * per_image, self.inputs, self.outputs)
+        per_image = form.patches(_typical(sizes))
+        cached = group.cpu.cache_bytes // 2 // (4 * form.places * (self.inputs + self.outputs))
+        self.block = _block_size(fewest(x.shape[0]) * per_image, cached, self.inputs * self.outputs)
         self.by_blocks = estimate(dims.ceil_div(x.shape[0] * per_image, self.block)) not in (1, 3)
         """Whether threads share the blocks, and not the work within each."""
         self.tile = tile = Tile.choose(group.cpu, Arithmetic(FLOAT32), self.block, self.outputs)
         self.panels, self.strips = -(-self.outputs // tile.columns), -(-self.block // tile.rows)
         self.product_shape = [self.strips * tile.rows, self.panels * tile.columns]
-        pack = functools.partial(_transformed_weights, columns=tile.columns)
-        packed = TensorType(FLOAT32, (_PLACES, self.panels, self.inputs, tile.columns))
+        pack = functools.partial(_transformed_weights, transform=form.weights, columns=tile.columns)
+        packed = TensorType(FLOAT32, (self.form.places, self.panels, self.inputs, tile.columns))
         self.matrices = self.kernel.input(Packed(weights, packed, "winograd", pack))
         by_channel = TensorType(FLOAT32, (self.inputs,))
         self.largest = self.kernel.input(Packed(weights, by_channel, "largest", _largest_weights))
@@ -159,12 +182,14 @@ class _Winograd:
         with kernel.loop((patches + block - 1) // block, parallel=by_blocks) as number:
             first = kernel.let(number * block)
             present = kernel.let(least(patches - first, block))
-            data = kernel.scratch(FLOAT32, _PLACES, block * self.inputs + skew)
-            products = kernel.scratch(FLOAT32, _PLACES, math.prod(self.product_shape) + skew)
+            data = kernel.scratch(FLOAT32, self.form.places, block * self.inputs + skew)
+            products = kernel.scratch(
+                FLOAT32, self.form.places, math.prod(self.product_shape) + skew
+            )
             is_even = kernel.scratch("bool", block)
             with kernel.loop(present, parallel=not by_blocks) as slot:
                 is_even[slot] = self._read_patch(first + slot, data, slot)
-            with kernel.loop(_PLACES, parallel=not by_blocks) as place:
+            with kernel.loop(self.form.places, parallel=not by_blocks) as place:
                 self._multiply(place, present, data, products)
             with kernel.loop(present, parallel=not by_blocks) as slot:
                 self._write(first + slot, products, slot, is_even[slot])
@@ -173,10 +198,10 @@ class _Winograd:
         """A patch's corner, and how far it was moved back to stay inside the image."""
         let, (image, *cell) = self.kernel.let, unravel(patch, self.grid)
         starts = [
-            let(least(i * _OUT, greatest(n - _OUT, 0)))
+            let(least(i * self.stride, greatest(n - self.stride, 0)))
             for i, n in zip(cell, self.sizes, strict=True)
         ]
-        moved = [let(i * _OUT - start) for i, start in zip(cell, starts, strict=True)]
+        moved = [let(i * self.stride - start) for i, start in zip(cell, starts, strict=True)]
         return [let(image), *starts], moved
 
     def _input(self, image: Int, place: Point, channels: Position) -> Expr:
@@ -192,7 +217,9 @@ class _Winograd:
         kernel, (at, _) = self.kernel, self._corner(patch)
         zeros = splat(_number(0), min(self.group.lanes, self.inputs))
         whole, (image, top, left) = kernel.variable(zeros), at
-        centers = {(i, j): kernel.variable(zeros) for i in _CENTER for j in _CENTER}
+        centers = {
+            (i, j): kernel.variable(zeros) for i in self.form.center for j in self.form.center
+        }
 
         def read(channels: Position) -> None:
             sizes, weight = self._read(at, data, slot, channels), kernel.let(self.largest[channels])
@@ -213,17 +240,17 @@ class _Winograd:
     def _read(self, at: Point, data: Memory, slot: Int, channels: Position) -> Expr:
         """Transform some channels of a patch, and give the sum of `|x|` for each."""
         kernel, count, (image, top, left) = self.kernel, lane_count(channels), at
-        half, vector = kernel.scratch(FLOAT32, _IN, _IN, count), lanes(0, count)
+        half, vector = kernel.scratch(FLOAT32, self.side, self.side, count), lanes(0, count)
         sizes = kernel.variable(splat(_number(0), count))
-        with kernel.loop(_IN) as j:
-            column = [self._input(image, [top + i, left + j], channels) for i in range(_IN)]
+        with kernel.loop(self.side) as j:
+            column = [self._input(image, [top + i, left + j], channels) for i in range(self.side)]
             sizes.value = functools.reduce(tirx.Add, map(tirx.abs, column)) + sizes.value
-            for k, value in enumerate(_combined(kernel, _DATA, column)):
+            for k, value in enumerate(_combined(kernel, self.form.data, column)):
                 half.store([k, j, vector], value)
-        with kernel.loop(_IN) as i:
-            row = [half([i, j, vector]) for j in range(_IN)]
-            for j, value in enumerate(_combined(kernel, _DATA, row)):
-                matrix = data.row(i * _IN + j).reshaped([self.block, self.inputs])
+        with kernel.loop(self.side) as i:
+            row = [half([i, j, vector]) for j in range(self.side)]
+            for j, value in enumerate(_combined(kernel, self.form.data, row)):
+                matrix = data.row(i * self.side + j).reshaped([self.block, self.inputs])
                 matrix.store([slot, channels], value)
         return sizes.value
 
@@ -235,8 +262,9 @@ class _Winograd:
             into = products.row(place).reshaped(self.product_shape)
             into = into.shifted(top * self.product_shape[1] + panel * tile.columns)
             right = self.matrices.row(place).row(panel)
+            are_few = self.strips <= FEW_TILES
             fetch = (
-                prefetch_share(right, strip, self.strips, self.strips)
+                prefetch_share(right, strip, self.strips, are_few=are_few)
                 if self.group.streams
                 else None
             )
@@ -248,22 +276,25 @@ class _Winograd:
         def element(place: Int, channels: Position) -> Expr:
             return products.row(place).reshaped(self.product_shape)([slot, channels])
 
-        is_uneven, terms = kernel.let(tirx.Not(is_even)), kernel.scratch("int64", _OUT, _OUT)
+        is_uneven, terms = (
+            kernel.let(tirx.Not(is_even)),
+            kernel.scratch("int64", self.stride, self.stride),
+        )
         with kernel.when(is_uneven):
             self._find_spoiled(at, terms)
 
         def write(channels: Position) -> None:
             count, (image, top, left) = lane_count(channels), at
-            totals = kernel.scratch(FLOAT32, _OUT, _IN, count)
+            totals = kernel.scratch(FLOAT32, self.stride, self.side, count)
             self._transform_back(lambda place: element(place, channels), totals, count)
-            with kernel.when(is_uneven), kernel.loop(_OUT**2) as output:
-                i, j = unravel(output, [_OUT, _OUT])
+            with kernel.when(is_uneven), kernel.loop(self.stride**2) as output:
+                i, j = unravel(output, [self.stride, self.stride])
                 with kernel.when(terms([i, j]) >= 0):
                     total = self._convolve([image, top + i, left + j], channels, terms([i, j]))
                     totals.store([i, j, lanes(0, count)], total)
             with (
-                kernel.loop(least(self.sizes[0], _OUT) - moved[0], start=moved[0]) as i,
-                kernel.loop(least(self.sizes[1], _OUT) - moved[1], start=moved[1]) as j,
+                kernel.loop(least(self.sizes[0], self.stride) - moved[0], start=moved[0]) as i,
+                kernel.loop(least(self.sizes[1], self.stride) - moved[1], start=moved[1]) as j,
             ):
                 index = [image, top + i, left + j, channels]
                 self.group.write(index, totals([i, j, lanes(0, count)]))
@@ -272,13 +303,13 @@ class _Winograd:
 
     def _transform_back(self, element: Callable[[Int], Expr], totals: Memory, count: int) -> None:
         kernel, vector = self.kernel, lanes(0, count)
-        with kernel.loop(_IN) as j:
-            column = [element(i * _IN + j) for i in range(_IN)]
-            for k, value in enumerate(_combined(kernel, _OUTPUT, column)):
+        with kernel.loop(self.side) as j:
+            column = [element(i * self.side + j) for i in range(self.side)]
+            for k, value in enumerate(_combined(kernel, self.form.output, column)):
                 totals.store([k, j, vector], value)
-        with kernel.loop(_OUT) as i:
-            row = [totals([i, j, vector]) for j in range(_IN)]
-            for j, value in enumerate(_combined(kernel, _OUTPUT, row)):
+        with kernel.loop(self.stride) as i:
+            row = [totals([i, j, vector]) for j in range(self.side)]
+            for j, value in enumerate(_combined(kernel, self.form.output, row)):
                 totals.store([i, j, vector], value)
 
     def _find_spoiled(self, at: Point, terms: Memory) -> None:
@@ -287,9 +318,9 @@ class _Winograd:
         A window of zeros, which is common after a relu, needs none.
         """
         kernel, (image, top, left) = self.kernel, at
-        pixels, whole = kernel.scratch(FLOAT32, _IN, _IN), kernel.variable(_number(0))
-        with kernel.loop(_PLACES) as place:
-            i, j = unravel(place, [_IN, _IN])
+        pixels, whole = kernel.scratch(FLOAT32, self.side, self.side), kernel.variable(_number(0))
+        with kernel.loop(self.form.places) as place:
+            i, j = unravel(place, [self.side, self.side])
 
             def term(index: Index) -> Expr:
                 element = self._input(image, [top + i, left + j], index[0])
@@ -297,8 +328,8 @@ class _Winograd:
 
             pixels[place] = fold(self.group, Fn.MAX, _number(0), [self.inputs], term)
             whole.value = scalars.combine(kernel, Fn.MAX, whole.value, pixels[place])
-        with kernel.loop(_OUT**2) as output:
-            i, j = unravel(output, [_OUT, _OUT])
+        with kernel.loop(self.stride**2) as output:
+            i, j = unravel(output, [self.stride, self.stride])
             taps = (pixels([i + row, j + column]) for row in range(3) for column in range(3))
             window = kernel.let(functools.reduce(tirx.Max, taps))
             is_zero = tirx.And(tirx.EQ(window, _number(0)), whole.value < _number(np.inf))

@@ -37,6 +37,7 @@ from .products import is_standard_product
 from .rows import has_short_rows
 
 _LARGEST = 64  # nodes in a kernel
+_PAGE_BYTES = 4096
 _WIDE = 16  # elements, from which a transpose goes by squares
 
 _WIDENED = made_by(ops.Cast, var("x")).where(
@@ -54,6 +55,8 @@ class _Use:
     """The nodes between the two that change the index."""
     is_repeated: bool = False
     """Whether the kernel reads an element more than once."""
+    is_packed: bool = False
+    """Whether it is a matmul's right operand, which the kernel reads in any order that suits it."""
 
 
 def fuse(is_anchor: Callable[[Node], bool], cpu: Cpu) -> Pass:
@@ -120,6 +123,17 @@ class _Grouping:
                 self._in_memory.add(operand)
             self._uses[operand].update(_through(node, operand, use) for use in uses)
 
+    def _reads_in_order(self, use: _Use) -> bool:
+        """Whether a kernel's loops follow an anchor or another operand, and not a transpose."""
+
+        def has_other_operand(node: Node) -> bool:
+            return len({x for x in node.inputs if x.shape == node.outputs[0].shape}) > 1
+
+        members = self.members[use.root]
+        return not use.is_packed and any(
+            n in self._anchors or has_other_operand(n) for n in members
+        )
+
     def _can_inline(self, node: Node) -> bool:
         (value,) = node.outputs
         uses = self._uses[value]
@@ -133,6 +147,8 @@ class _Grouping:
             readers = [n.op for use in uses for n in use.path]
             widths = map(_last_size, (value, *node.inputs))
             is_wide = not any(dims.at_least(_WIDE - 1, width) for width in widths)
+            if is_wide and _has_far_strides(node) and any(map(self._reads_in_order, uses)):
+                return False
             return not any(op.has_window or (op.is_piecewise and is_wide) for op in readers)
         if node.op.is_view or _only_widens(node):
             return True
@@ -160,7 +176,8 @@ def _through(node: Node, operand: Value, use: _Use) -> _Use:
     repeats = op.reuses_operands or (
         resizes and (op.is_pointwise or isinstance(op, ops.Expand | ops.Gather))
     )
-    return _Use(use.root, (node, *use.path), use.is_repeated or repeats)
+    is_packed = use.is_packed or (op.reuses_operands and operand is not node.inputs[0])
+    return _Use(use.root, (node, *use.path), use.is_repeated or repeats, is_packed)
 
 
 def _needs_memory(node: Node, position: int) -> bool:
@@ -189,6 +206,13 @@ def _narrows(node: Node) -> bool:
 
 def _last_size(value: Value) -> dims.Dim:
     return value.shape[-1] if value.rank else 1
+
+
+def _has_far_strides(transpose: Node) -> bool:
+    """Whether each element of a result's row is in a page of its own, where caches help little."""
+    assert isinstance(transpose.op, ops.Transpose)
+    (x,), axis = transpose.inputs, transpose.op.permutation[-1]
+    return estimate(*x.shape[axis + 1 :], x.dtype.itemsize) >= _PAGE_BYTES
 
 
 def _keeps_lanes(node: Node) -> bool:

@@ -44,7 +44,9 @@ def compressed_panels(cpu: Cpu) -> Pass:
         rounds = dot.may_round and _gains_by_rounding(cpu, decompress.bits, x)
         columns = dims.as_ints(weights.shape)[0]
         op = ops.PanelDot(
-            decompress, columns, rounded_run(cpu, decompress.block) if rounds else None
+            decompress,
+            columns,
+            rounded_run(cpu, decompress.block, fewest(*x.shape[:-1])) if rounds else None,
         )
         if ids is None:
             return op(x, *in_panels(weights.operands))
@@ -71,10 +73,13 @@ def _tables(gathered: Value) -> tuple[Value, ...]:
     return tuple(x.operands[0] if x.rank else x for x in gathered.operands)
 
 
-def rounded_run(cpu: Cpu, block: int) -> int:
-    """How many activations share a scale. The formats' runtimes take a whole block, or row."""
+def rounded_run(cpu: Cpu, block: int, rows: int) -> int:
+    """How many activations share a scale. The formats' runtimes take a whole block, or row.
+
+    Short runs round more finely, and cost nothing where a few rows wait for the memory.
+    """
     shortest = math.gcd(block, _SHORT_RUN)
-    if isinstance(cpu.byte_instruction, ShortDotInstruction):
+    if rows < _MANY_ROWS or isinstance(cpu.byte_instruction, ShortDotInstruction):
         return shortest
     return max(run for run in range(shortest, _LONGEST_RUN + 1, shortest) if block % run == 0)
 
