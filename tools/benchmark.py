@@ -2,15 +2,17 @@
 
     pip install ".[verify]" huggingface_hub matplotlib openvino torch timm transformers
     python tools/benchmark.py [speed] [pytorch] [imports] [growth] [call] [web] [boards]
+    python tools/benchmark.py --against COMMIT      # each model's times, over those at a commit
 
 Each measurement has a process of its own, which is held to as many cores as it has threads, and
-has imported the libraries before the clock starts. It needs Linux and an idle machine.
+has imported the libraries before the clock starts. It needs Linux, `cc` and an idle machine.
 `web` needs Node and npm, and `boards` needs `arm-none-eabi-gcc` and `qemu-system-arm`.
 """
 
 import argparse
 import gc
 import importlib
+import math
 import multiprocessing
 import os
 import re
@@ -51,18 +53,13 @@ def seconds(action, repeat=1, timer=time.perf_counter):
 
 def models(options, suffixes=RUNTIMES, among=""):
     """The files of these formats, which are made once, and their inputs."""
-    from benchmark_models import MODELS
+    from benchmark_models import MODELS, stored
 
-    for name, make in MODELS.items():
-        path = options.folder / name
-        if path.suffix not in suffixes or not re.search(among, name):
-            continue
-        if not path.exists():
-            data, inputs = make()
-            path.write_bytes(data)
-            np.savez(path.with_suffix(".npz"), *inputs or ())
-        if re.search(options.match, name):
-            yield path, list(np.load(path.with_suffix(".npz")).values()) or None
+    for name in MODELS:
+        if Path(name).suffix in suffixes and all(
+            re.search(x, name) for x in (among, options.match)
+        ):
+            yield stored(options.folder, name)
 
 
 def trial_of(path, inputs):
@@ -110,18 +107,36 @@ def ready(path, inputs):
     return seconds(lambda: uf.compile(path, cache=False)(*arrays))
 
 
+def limit_of(path, inputs):
+    from limits import limit
+
+    return limit(trial_of(path, inputs).read_for_inputs(None))
+
+
 def speed(options):
-    yield "model", "runtime", "its ms", "ours", "2 threads", "over OpenVINO", "ready in s"
+    yield (
+        "model",
+        "runtime",
+        "its ms",
+        "ours",
+        "2 threads",
+        "over OpenVINO",
+        "of its limit",
+        "ready in s",
+    )
     ratios = {}
     for path, inputs in models(options):
         ours, native = apart(race, path, inputs, 1)
         threaded = np.divide(*apart(race, path, inputs, 2, threads=2))
         ratios[path] = ours / native
         other = None if path.suffix == ".mlirbc" else apart(against_openvino, path, inputs)
+        least, bound = apart(limit_of, path, inputs)
         yield (
             *(path.stem, RUNTIMES[path.suffix], f"{native * 1e3:.3g}"),
             *(f"{ours / native:.2f}", f"{threaded:.2f}"),
-            *(f"{other:.2f}" if other else "", f"{apart(ready, path, inputs):.1f}"),
+            f"{other:.2f}" if other else "",
+            "" if math.isnan(least) else f"{least / ours:.0%}{' of memory' * (bound == 'memory')}",
+            f"{apart(ready, path, inputs):.1f}",
         )
     if options.chart:
         draw(ratios, options.chart)
@@ -230,6 +245,12 @@ def boards(options):
     return on_boards(models(options, [".tflite"], "Keyword|Autoencoder"))
 
 
+def against(options):
+    from benchmark_commits import against_commit
+
+    return against_commit(models(options), options.against)
+
+
 def main():
     tables = {
         table.__name__: table for table in (speed, pytorch, imports, growth, call, web, boards)
@@ -239,10 +260,11 @@ def main():
     parser.add_argument("--match", default="", help="a regular expression for the models' names")
     parser.add_argument("--folder", type=Path, default=Path("build/benchmark"))
     parser.add_argument("--chart", type=Path, help="where `speed` draws its chart")
+    parser.add_argument("--against", metavar="COMMIT", help="only compare with this commit")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    for name in options.tables or tables:
-        for number, row in enumerate(tables[name](options)):
+    for table in [against] if options.against else map(tables.get, options.tables or tables):
+        for number, row in enumerate(table(options)):
             print("|", " | ".join(row), "|", flush=True)
             if number == 0:
                 print("| --- " * len(row) + "|")

@@ -5,9 +5,10 @@ import re
 import tempfile
 from pathlib import Path
 
+from limits import macs
+
 import unified_frontend as uf
 from tests.exporting.programs import in_node, measured_on_board, run, write_inputs
-from unified_frontend.ir import ops
 from unified_frontend.sampling import samples
 
 RACE = """
@@ -64,11 +65,10 @@ def on_boards(models):
                 ram = int(workspace) + stack + x.nbytes + (folder / "out0").stat().st_size
                 totals = run(folder, "arm-none-eabi-size", "-t", "model.a").splitlines()[-1]
             flash = sum(map(int, totals.split()[:2])) / path.stat().st_size
-            yield path.stem, cpu, f"{instructions / macs(program):.2f}", f"{ram:,}", f"{flash:.2f}"
-
-
-def macs(program):
-    """Each element of a layer's result takes one product for each weight of its channel."""
-    nodes = (x for x in program.main.body.nodes if isinstance(x.op, ops.Conv | ops.Dot))
-    layers = ((node.inputs[1], node.outputs[0]) for node in nodes)
-    return sum(y.type.size * weights.type.size // y.shape[-1] for weights, y in layers)
+            yield (
+                path.stem,
+                cpu,
+                f"{instructions / macs(program.main.body).total():.2f}",
+                f"{ram:,}",
+                f"{flash:.2f}",
+            )

@@ -199,3 +199,29 @@ MODELS = {
     "LSTM, 100 steps.mlirbc": partial(exported, lstm, 100, 4, 64),
     **{f"{x}.pt2": partial(exported_models.program, x) for x in exported_models.PROGRAMS},
 }
+
+MORE_MODELS = {
+    **{f"{x}.pt2": partial(exported_models.program, x) for x in exported_models.MORE_PROGRAMS},
+    **{
+        f"{title}.onnx": partial(exported_models.classifier, name)
+        for title, name in exported_models.MORE_CLASSIFIERS.items()
+    },
+    **{
+        f"{title}.onnx": partial(classifier, name)
+        for title, name in [("DenseNet-121", "densenet121"), ("SqueezeNet", "squeezenet")]
+    },
+}
+"""`known_models.py` checks these too, and nothing times them."""
+
+PUBLISHED = {name for name in MODELS if name.startswith(("MiniLM", "Piper"))}
+
+
+def stored(folder, name):
+    """A model's file, which is made once, and its inputs."""
+    path, arrays = folder / name, folder / f"{name}.npz"
+    if not arrays.exists():
+        data, inputs = (MODELS | MORE_MODELS)[name]()
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+        np.savez(arrays, *inputs or ())
+    return path, list(np.load(arrays).values()) or None

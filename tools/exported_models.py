@@ -72,12 +72,34 @@ PROGRAMS = {
 }
 """Each has a class of `transformers`, its settings, and the shape and dynamic axes of its input."""
 
+_ENCODER, _TEXT = {"num_hidden_layers": 2}, ((1, 40), [1])
+_SMALL_DECODER = _DECODER | {"use_cache": False, "pad_token_id": 0}
+_EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
+
+MORE_PROGRAMS = {
+    "BERT, 2 layers": ("BertModel", _ENCODER | {"vocab_size": 2048}, *_TEXT),
+    "ModernBERT, 2 layers": ("ModernBertModel", _ENCODER, *_TEXT),
+    "T5 encoder, 2 layers": ("T5EncoderModel", {"num_layers": 2, "vocab_size": 2048}, *_TEXT),
+    "GPT-2, 2 layers": ("GPT2LMHeadModel", {"n_layer": 2, "use_cache": False}, *_TEXT),
+    "Llama, 2 layers": ("LlamaForCausalLM", _SMALL_DECODER, *_TEXT),
+    "Gemma 3, 2 layers": ("Gemma3ForCausalLM", _SMALL_DECODER, *_TEXT),
+    "Qwen3 MoE, 2 layers": ("Qwen3MoeForCausalLM", _SMALL_DECODER | _EXPERTS, *_TEXT),
+    "ViT, 2 layers": ("ViTModel", _ENCODER, _IMAGE, []),
+    "CLIP's image encoder, 2 layers": ("CLIPVisionModel", _ENCODER, _IMAGE, []),
+    "MobileViT": ("MobileViTModel", {}, (1, 3, 256, 256), []),
+}
+MORE_CLASSIFIERS = {
+    "MobileNetV3": "mobilenetv3_large_100",
+    "DeiT-Tiny": "deit_tiny_patch16_224",
+    "RegNetY-400MF": "regnety_004",
+}
+
 
 def module_and_input(name):
     import torch
     import transformers
 
-    kind, settings, shape, _ = PROGRAMS[name]
+    kind, settings, shape, _ = (PROGRAMS | MORE_PROGRAMS)[name]
     kind = getattr(transformers, kind)
     model = first_output(lambda: kind(kind.config_class(**settings)))
     return model, torch.randint(1000, shape) if len(shape) == 2 else torch.randn(shape)
@@ -87,6 +109,6 @@ def program(name):
     import torch
 
     (model, x), file = module_and_input(name), io.BytesIO()
-    dynamic = dict.fromkeys(PROGRAMS[name][3], torch.export.Dim.DYNAMIC)
+    dynamic = dict.fromkeys((PROGRAMS | MORE_PROGRAMS)[name][3], torch.export.Dim.DYNAMIC)
     torch.export.save(torch.export.export(model, (x,), dynamic_shapes=(dynamic,)), file)
     return file.getvalue(), [x.numpy()]

@@ -104,26 +104,26 @@ def speech(batch: int, length: int) -> Feed:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Network:
     module: Callable[[], Any]
     feeds: list[Feed]
     """The first is also the exporter's example."""
     axes: dict[str, dict[int, str]]
 
 
-TRIALS = {
-    "resnet18": Trial(
+NETWORKS = {
+    "resnet18": Network(
         resnet18,
         [images(2, 224, 192), images(1, 97, 160)],
         {"image": {0: "batch", 2: "height", 3: "width"}},
     ),
-    "distilgpt2": Trial(
+    "distilgpt2": Network(
         distilgpt2,
         [tokens(2, 3, 5), tokens(1, 1, 9)],
         {"ids": {0: "batch", 1: "new"}, "mask": {0: "batch", 1: "total"}}
         | {name: {0: "batch", 2: "past"} for name in CACHE},
     ),
-    "whisper": Trial(
+    "whisper": Network(
         whisper,
         [speech(2, 5), speech(1, 3)],
         {"mel": {0: "batch"}, "ids": {0: "batch", 1: "length"}},
@@ -131,34 +131,36 @@ TRIALS = {
 }
 
 
-def export(trial: Trial, path: Path, *, dynamo: bool) -> None:
+def export(network: Network, path: Path, *, dynamo: bool) -> None:
     import torch
 
-    example = tuple(map(torch.from_numpy, trial.feeds[0].values()))
+    example = tuple(map(torch.from_numpy, network.feeds[0].values()))
     if dynamo:
         shapes = tuple(
-            dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in trial.axes.values()
+            dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in network.axes.values()
         )
         options = {"dynamic_shapes": shapes if len(shapes) == 1 else (shapes,)}
     else:
-        options = {"dynamic_axes": trial.axes}
-    module = trial.module().eval()
-    torch.onnx.export(module, example, path, input_names=list(trial.axes), dynamo=dynamo, **options)
+        options = {"dynamic_axes": network.axes}
+    module = network.module().eval()
+    torch.onnx.export(
+        module, example, path, input_names=list(network.axes), dynamo=dynamo, **options
+    )
 
 
-def compare(trial: Trial, path: Path) -> bool:
+def compare(network: Network, path: Path) -> bool:
     started = time.perf_counter()
     model = uf.compile(path)
     report = f"built in {time.perf_counter() - started:.0f} s"
     session = onnxruntime.InferenceSession(path)
     error = 0.0
-    for feed in trial.feeds:
+    for feed in network.feeds:
         for got, want in zip(model(**feed), session.run(None, feed), strict=True):
             distance = np.abs(got - want).max() if got.shape == want.shape else np.inf
             error = np.maximum(error, distance / np.abs(want).max())
     agrees = bool(error < TOLERANCE)
     report += f", relative error {error:.1e}"
-    if trial.module is distilgpt2:
+    if network.module is distilgpt2:
         ours = greedy_tokens(lambda feed: model(**feed))
         is_same = ours == greedy_tokens(lambda feed: session.run(None, feed))
         report += f", {'the same' if is_same else 'other'} 20 tokens"
@@ -170,16 +172,16 @@ def compare(trial: Trial, path: Path) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("models", nargs="*", help=f"some of {', '.join(TRIALS)}; by default all")
+    parser.add_argument("models", nargs="*", help=f"some of {', '.join(NETWORKS)}; by default all")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     results = []
-    for name in arguments.models or TRIALS:
+    for name in arguments.models or NETWORKS:
         for exporter in ("torchscript", "dynamo"):
             path = arguments.folder / f"{name}_{exporter}.onnx"
             if not path.exists():
-                export(TRIALS[name], path, dynamo=exporter == "dynamo")
-            results.append(compare(TRIALS[name], path))
+                export(NETWORKS[name], path, dynamo=exporter == "dynamo")
+            results.append(compare(NETWORKS[name], path))
     return 0 if all(results) else 1
 
 

@@ -240,7 +240,7 @@ class _Fuser(Rewriter):
         self.is_anchor, self.cpu = is_anchor, cpu
         self.groupings: dict[Region, _Grouping] = {}
         self.streams: dict[Region, bool] = {}
-        """Whether more than the cache holds is read before a region runs again."""
+        """Whether far more than the cache holds is read before a region runs again."""
 
     def replace(self, node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
         if self.old_region not in self.groupings:
@@ -270,7 +270,7 @@ class _Fuser(Rewriter):
     def _overflows_cache(self, region: Region) -> bool:
         operands = {x for node in region.walk() if node.op.reuses_operands for x in node.inputs}
         sizes = itertools.accumulate(estimate(x.type.nbytes) for x in operands)
-        return self.cpu.prefetches and any(size > self.cpu.cache_bytes for size in sizes)
+        return self.cpu.prefetches and any(size > 2 * self.cpu.cache_bytes for size in sizes)
 
     def _copied(self, members: Sequence[Node]) -> Region:
         """The nodes exactly as they are: the builder would simplify them across the boundary."""
