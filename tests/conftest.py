@@ -1,5 +1,6 @@
 """Makes the tests repeatable, and keeps idle threads from taking the processor."""
 
+import itertools
 import json
 import os
 from pathlib import Path
@@ -24,6 +25,22 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only the first test of each file")
+
+
+@pytest.hookimpl(trylast=True)  # Markers deselect first.
+def pytest_collection_modifyitems(config, items):
+    if config.option.quick:
+        items[:] = [next(tests) for _, tests in itertools.groupby(items, lambda x: x.path)]
+
+
+def pytest_ignore_collect(collection_path, config):
+    """ONNX takes seconds to make its cases, so that waits until they are asked for."""
+    is_unwanted = "not conformance and not exhaustive" in config.option.markexpr
+    return (is_unwanted and collection_path.name == "test_conformance.py") or None
 
 
 def pytest_collectstart(collector):

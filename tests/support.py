@@ -16,6 +16,9 @@ from unified_frontend.runtime import RunOptions
 BUILDS = tuple(os.environ.get("TEST_BUILDS", "load,compile").split(","))
 WAYS = ("evaluate", *BUILDS)
 
+PLAIN = tvm.target.Target({"kind": "llvm", "opt-level": int(os.environ.get("TEST_LLVM_LEVEL", 0))})
+"""The target for `load`'s modules. Optimizing them would take a quarter of the tests' time."""
+
 
 def runner(source, via, **options):
     """A function from input arrays to a tuple of outputs. `source` may be a graph.
@@ -27,7 +30,7 @@ def runner(source, via, **options):
     if via == "compile":
         return uf.compile(graph)
     if via in ("load", "gpu"):
-        target = opencl.target() if via == "gpu" else tvm.target.Target("llvm")
+        target = opencl.target() if via == "gpu" else PLAIN
         return built(uf.lower(graph, target=target), graph, target)
     states = [state.initial for state in graph.states]
     return lambda *inputs: tuple(evaluate(graph.main.body, *inputs, *states)[: len(graph.outputs)])
