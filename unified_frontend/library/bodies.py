@@ -19,6 +19,7 @@ from ..ir.rewrite import inline
 from ..ir.tracing import Function, as_values, current
 from ..ir.types import INT64
 from . import scalar_loops
+from .selection import total_order
 
 
 class _Body:
@@ -166,15 +167,6 @@ def select_and_scatter(
     _, chosen = reduce_window([x, scalar_loops.places(x)], padding, window, choose)
     flat, source = ops.expand(initial, [x.type.size]), ops.conform(source, chosen.shape)
     return ops.reshape(scatter([flat], {0: chosen}, [source], combine)[0], x.shape)
-
-
-def total_order(x: Value) -> Value:
-    """Integers in IEEE 754's total order of these floats: -NaN, -inf, ..., -0, 0, ..., NaN."""
-    if not types.is_float(x.dtype):
-        return x
-    x = ops.cast(x, types.FLOAT32) if types.is_storage_only(x.dtype) else x
-    bits = ops.bitcast(x, types.integer_like(x.dtype, signed=True))
-    return ops.where(bits < 0, bits ^ types.limits(bits.dtype)[1], bits)
 
 
 def _natural_order(x: Value) -> Value:

@@ -45,6 +45,15 @@ def first_extreme(x: Value, fn: Fn, axis: int, dtype: DType) -> Value:
     return ops.reduce(ops.where(is_extreme, positions, beyond), Fn.MIN, [axis], keep=True)
 
 
+def total_order(x: Value) -> Value:
+    """Integers in IEEE 754's total order of these floats: -NaN, -inf, ..., -0, 0, ..., NaN."""
+    if not types.is_float(x.dtype):
+        return x
+    x = ops.cast(x, types.FLOAT32) if types.is_storage_only(x.dtype) else x
+    bits = ops.bitcast(x, types.integer_like(x.dtype, signed=True))
+    return ops.where(bits < 0, bits ^ types.limits(bits.dtype)[1], bits)
+
+
 def integer_keys(x: Value) -> Value:
     """Integers in the order of `x`, in which the zeros tie and NaN is the greatest."""
     signed = INT64 if x.dtype.itemsize == 8 else INT32
@@ -53,8 +62,8 @@ def integer_keys(x: Value) -> Value:
         is_wrapped = types.is_unsigned(x.dtype) and x.dtype.itemsize >= 4
         return ops.cast(x, signed) ^ lowest if is_wrapped else ops.cast(x, signed)
     x = ops.cast(x, types.accumulator(x.dtype))
-    magnitude = ops.bitcast(x, signed) & highest
-    return ops.where(Fn.IS_NAN(x), highest, ops.where(x < 0, -magnitude, magnitude))
+    keys = total_order(x)
+    return ops.where(Fn.IS_NAN(x), highest, ops.where(keys < 0, keys + 1, keys))
 
 
 class Unique(NamedTuple):

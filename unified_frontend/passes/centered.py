@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from ..ir import Array, DType, Value, contents, ops
+from ..ir import Array, DType, Fn, Value, Window, WindowAxis, contents, ops
 from ..ir.patterns import const, made_by, rule, var
 from ..ir.types import INT8, INT32, UINT8
 
@@ -56,3 +58,24 @@ def as_bytes(x: Value, zero_point: Value, dtype: DType) -> tuple[Value, Value]:
         return x, zero_point
     offset = 128 if dtype == UINT8 else -128
     return ops.cast(x, dtype) ^ offset, zero_point + offset
+
+
+def widening(
+    op: ops.Conv | ops.Dot, x: Value, zero_point: Value, w: Value, added_channels: int = 0
+) -> Value:
+    """(x - z) @ w → a widening x @ w, less z times the sums of w
+
+    A convolution's padding is filled with the zero point, as are any `added_channels` of its input.
+    """
+    if isinstance(op, ops.Dot):
+        total, batch = replace(op, widens=True)(x, w), len(op.right.batch)
+        by_role = ops.transpose(ops.cast(w, INT32), op.right.in_order(w.rank))
+        sums = ops.reduce(by_role, Fn.ADD, range(w.rank - len(op.right.contracting), w.rank))
+        rows = range(batch, batch + len(op.left.free(x.rank)))
+        return total + ops.unsqueeze(sums, rows) * -zero_point
+    axes = (WindowAxis(), WindowAxis(high=added_channels), *op.window)
+    padding = ops.window_padding(Window(ops.by_role(axes, ops.inverse(op.layout.input))))
+    unpadded = replace(op, window=op.window.unpadded(), widens=True)
+    total = unpadded(padding(x, ops.cast(zero_point, x.dtype)), w)
+    sums = ops.reduce(ops.cast(w, INT32), Fn.ADD, op.layout.kernel[1:])
+    return total + ops.per_channel(sums * -zero_point, total, op.layout.output[1])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from ...ir import Fn, Op, Value, Window, WindowAxis, dims, ops
+from ...ir import Op, Value, dims, ops
 from ...ir.patterns import PatternRule, Rules, const, made_by, rule, var
 from ...ir.types import INT8
 from ...passes import Pass, centered
@@ -41,19 +41,11 @@ def _fills_tensor_cores(product: Value, w: Value) -> bool:
 def _of_bytes(root: Value, op: ops.Conv | ops.Dot, x: Value, w: Value) -> Value | None:
     """(int32(bytes) - z) @ int32(w) → a widening product of int8s, less z times w's sums"""
     source, weights = centered.bytes_and_zero_point(x), centered.signed_bytes(w)
-    channels = ops.output_channels(root)
-    if source is None or weights is None or channels is None:
+    if source is None or weights is None or ops.output_channels(root) is None:
         return None
     if isinstance(op, ops.Dot) and len(op.left.contracting) != w.rank - 1:
         return None
-    x, zero_point = centered.as_bytes(*source, INT8)
-    if isinstance(op, ops.Conv):
-        by_role = (WindowAxis(), WindowAxis(), *op.window)
-        padding = ops.window_padding(Window(ops.by_role(by_role, ops.inverse(op.layout.input))))
-        x, op = padding(x, ops.cast(zero_point, INT8)), replace(op, window=op.window.unpadded())
-    sums = ops.reduce(w, Fn.ADD, {*range(w.rank)} - {channels.in_weights})
-    total = replace(op, widens=True)(x, weights)
-    return total + ops.per_channel(sums * -zero_point, total, channels.in_result)
+    return centered.widening(op, *centered.as_bytes(*source, INT8), weights)
 
 
 @rule(made_by(ops.Dot, var("x"), const("w"), name="op"))

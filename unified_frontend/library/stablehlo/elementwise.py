@@ -11,6 +11,7 @@ import numpy as np
 from ...errors import UnsupportedError, ensure
 from ...ir import Fn, Value, ops, types
 from .. import bodies
+from ..selection import total_order
 from .table import Ints, Site, operator
 
 
@@ -121,7 +122,7 @@ def is_finite(x: Value) -> Value:
 def compare(a: Value, b: Value, *, comparison_direction: str, compare_type: str = "") -> Value:
     a, b = ops.same_shape(a, b)
     if compare_type == "TOTALORDER":
-        a, b = bodies.total_order(a), bodies.total_order(b)
+        a, b = total_order(a), total_order(b)
     elif compare_type in ("SIGNED", "UNSIGNED") and types.is_integer(a.dtype):
         fits = types.is_unsigned(a.dtype) == (compare_type == "UNSIGNED")
         ensure(fits, f"a {compare_type} comparison of {a.type}")

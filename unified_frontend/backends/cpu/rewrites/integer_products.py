@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....ir import Array, DType, Fn, Value, contents, dims, ops
+from ....ir import Array, DType, Value, contents, dims, ops
 from ....ir.patterns import PatternRule, Rules
-from ....ir.types import FLOAT32, INT8, INT16, INT32, UINT8
+from ....ir.types import FLOAT32, INT8, INT16, UINT8
 from ....passes import Pass, centered
 from ....passes.layout import has_channels_last
 from ..instructions import DotInstruction
@@ -102,26 +102,22 @@ def _padded_at_end(x: Value, axis: int, count: dims.Dim) -> Value:
 
 
 def _dot(a: Value, b: Value, zero_point: Value, depth: int) -> Value:
-    """(a - z) @ b = a @ b - z * sum(b), with the sum padded to a multiple of `depth` terms."""
+    """Pad the sum to a multiple of the instruction's `depth`."""
     extra, first = -a.shape[-1] % depth, b.rank - 2
     batch = tuple(range(first))
-    op = ops.Dot(ops.DotAxes((a.rank - 1,), batch), ops.DotAxes((first,), batch), widens=True)
-    sums = ops.reduce(ops.cast(b, INT32), Fn.ADD, [first])
-    correction = ops.unsqueeze(sums, range(first, a.rank - 1)) * -zero_point
-    return op(_padded_at_end(a, -1, extra), _padded_at_end(b, first, extra)) + correction
+    op = ops.Dot(ops.DotAxes((a.rank - 1,), batch), ops.DotAxes((first,), batch))
+    a, b = _padded_at_end(a, -1, extra), _padded_at_end(b, first, extra)
+    return centered.widening(op, a, zero_point, b)
 
 
 def _conv(op: ops.Conv, x: Value, kernel: Value, zero_point: Value, depth: int) -> Value:
-    """The zero point fills the padding, and its products with the weights join the bias."""
+    """Pad each run of neighbouring terms to a multiple of the instruction's `depth`."""
     *sizes, inputs, _ = dims.as_ints(kernel.shape)
     run = math.prod(sizes[-1:]) if ops.has_contiguous_taps(op) else 1
     extra = -inputs % depth if run * inputs % depth else 0
-    padding = ops.window_padding(op.window.embedded(x.rank, 1))
-    if op.groups == 1:
-        padding = replace(padding, high=(*padding.high[:-1], extra))
-    elif extra:
-        grouped = _padded_at_end(ops.reshape(x, (*x.shape[:-1], op.groups, inputs)), -1, extra)
-        x = ops.reshape(grouped, (*x.shape[:-1], op.groups * (inputs + extra)))
-    widening = replace(op, window=op.window.unpadded(), widens=True)
-    total = widening(padding(x, ops.cast(zero_point, x.dtype)), _padded_at_end(kernel, -2, extra))
-    return total + ops.reduce(ops.cast(kernel, INT32), Fn.ADD, range(kernel.rank - 1)) * -zero_point
+    kernel = _padded_at_end(kernel, -2, extra)
+    if op.groups == 1 or not extra:
+        return centered.widening(op, x, zero_point, kernel, extra)
+    grouped = _padded_at_end(ops.reshape(x, (*x.shape[:-1], op.groups, inputs)), -1, extra)
+    x = ops.reshape(grouped, (*x.shape[:-1], op.groups * (inputs + extra)))
+    return centered.widening(op, x, zero_point, kernel)

@@ -12,6 +12,7 @@ from ....errors import ensure
 from ....ir import Dim, DType, Fn, Value, ops, types
 from ....library import bodies, fft
 from ....library.rules import Rule, call
+from ....library.selection import total_order
 from ....library.stablehlo import elementwise
 from ....library.stablehlo.products import factors
 from ....library.stablehlo.table import Ints
@@ -133,7 +134,7 @@ def broadcast_compare(
 
 @operator("chlo.top_k", "custom_call @mhlo.topk")
 def top_k(x: Value, *, k: Dim, largest: bool = True, is_stable: bool = True) -> Sequence[Value]:
-    _, positions = ops.top_k(bodies.total_order(x), k, -1, largest=largest)
+    _, positions = ops.top_k(total_order(x), k, -1, largest=largest)
     return ops.take_along(x, positions, -1), positions
 
 
