@@ -162,7 +162,7 @@ def main():
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     files = {
-        "float32": options.folder / "smollm2.onnx",
+        "float32": options.folder / "smollm2-float32.onnx",
         "4 bits": options.folder / "smollm2-4bit.onnx",
         "Q4_0": options.folder / "smollm2.gguf",
     }

@@ -3,10 +3,10 @@
 Both 4-bit files have the same codes: blocks of 32 with one scale, and the embedding tied.
 """
 
+import itertools
 import json
 from pathlib import Path
 
-import gguf
 import ml_dtypes  # noqa: F401 (safetensors finds bfloat16 by its name)
 import numpy as np
 import onnx
@@ -15,7 +15,6 @@ from onnx import numpy_helper
 from safetensors.numpy import load_file
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-Q4_0 = gguf.GGMLQuantizationType.Q4_0
 
 
 def published():
@@ -29,7 +28,9 @@ def published():
 
 def in_4_bits(matrix):
     """The bytes and the scales of MatMulNBits. Q4_0 has a block's two halves in a byte's two."""
-    blocks = gguf.quantize(matrix, Q4_0).reshape(len(matrix), -1, 18)
+    import gguf
+
+    blocks = gguf.quantize(matrix, gguf.GGMLQuantizationType.Q4_0).reshape(len(matrix), -1, 18)
     codes = np.concatenate([blocks[..., 2:] & 15, blocks[..., 2:] >> 4], -1)
     scales = blocks[..., :2].copy().view("float16")[..., 0]
     return codes[..., ::2] | codes[..., 1::2] << 4, scales.astype("float32")
@@ -50,21 +51,22 @@ def as_onnx(path, *, is_quantized):
         "ends = ReduceSum<keepdims=0>(attention_mask, one)  last = Sub(ends, one)",
         "lasts = Cast<to=6>(last)  all = Shape<start=1>(attention_mask)  total = Cast<to=6>(all)",
     ]
+    numbers = itertools.count()
 
     def node(operator, *inputs, outputs=""):
         nodes.append(f"v{len(nodes)}{outputs} = {operator}({', '.join(inputs)})")
         return f"v{len(nodes) - 1}"
 
     def weight(array):
-        weights[f"w{len(weights)}"] = array
-        return f"w{len(weights) - 1}"
+        weights[name := f"w{next(numbers)}"] = array
+        return name
 
     def stored(matrix):
         return [*map(weight, in_4_bits(matrix) if is_quantized else [matrix])], matrix.shape
 
     def product(x, names, shape):
-        if not is_quantized:
-            return node("MatMul", x, node("Transpose", *names))
+        if not is_quantized:  # ONNX Runtime's quantizer takes only a weight as it is stored.
+            return node("MatMul", x, weight(weights.pop(*names).T))
         sizes = f"N={shape[0]}, K={shape[1]}, bits=4, block_size=32, accuracy_level=4"
         return node(f"com.microsoft.MatMulNBits<{sizes}>", x, *names)
 
@@ -80,7 +82,7 @@ def as_onnx(path, *, is_quantized):
         rows = node("Reshape", table[0], weight(np.int64([shape[0], -1])))
         x = node("com.microsoft.GatherBlockQuantized<block_size=32>", rows, "input_ids", table[1])
     else:
-        x = node("Gather", *table, "input_ids")
+        x = node("Gather", weight(tensors["embed_tokens"]), "input_ids")
     attention = (
         f"com.microsoft.GroupQueryAttention<num_heads={heads}, kv_num_heads={shared}, do_rotary=1>"
     )
@@ -127,7 +129,10 @@ _GGUF_NAMES = {
 
 
 def as_gguf(path):
+    import gguf
+
     config, tensors = published()
+    q4_0 = gguf.GGMLQuantizationType.Q4_0
     writer, width = (
         gguf.GGUFWriter(path, "llama"),
         config["hidden_size"] // config["num_attention_heads"],
@@ -153,7 +158,7 @@ def as_gguf(path):
             name = f"blk.{number}.{_GGUF_NAMES[part]}"
         name = {"embed_tokens": "token_embd", "norm": "output_norm"}.get(name, name) + ".weight"
         if x.ndim == 2:
-            writer.add_tensor(name, gguf.quantize(x, Q4_0), raw_dtype=Q4_0)
+            writer.add_tensor(name, gguf.quantize(x, q4_0), raw_dtype=q4_0)
         else:
             writer.add_tensor(name, x)
     writer.write_header_to_file()

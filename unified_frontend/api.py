@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from . import passes, readers
 from .errors import FrontendError, located
-from .ir import Finite, Program
+from .ir import Program
 from .readers.options import ReadOptions, is_count
 from .system import progress
 
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     import tvm
 
     from .runtime import Model
+
+_LATE_OPTIONS = ("finite_math", "weights")
+"""Unlike the other options of `read`, these can be given after reading too."""
 
 
 def read(source: Any, **options: Unpack[ReadOptions]) -> Program:
@@ -35,6 +38,9 @@ def read(source: Any, **options: Unpack[ReadOptions]) -> Program:
         float_io: Take and give float32 in the place of each quantized input and output.
         finite_math: Promise that no NaN or infinity will occur. Relax then has `nn.relu` and the
             other plain operators that TVM's patterns match.
+        weights: "int8" or "int4" compresses the large float matrices of matmuls and embeddings.
+        last_position: The name of an output `[..., positions, features]`, or a list of them, of
+            which only the last position is computed, as for a decoder's logits.
     """
     return readers.read(readers.Source.of(source).snapshot(), readers.Options.of(options))
 
@@ -45,6 +51,7 @@ def lower(
     keep_params_in_input: bool = False,
     target: Any = None,
     finite_math: bool = False,
+    weights: str | None = None,
 ) -> tvm.IRModule:
     """Lower a graph to Relax.
 
@@ -54,13 +61,14 @@ def lower(
         target: A TVM target. One that names a CPU gets kernels that are tuned for it. Any other,
             or none, gets Relax's own operators.
         finite_math: As for `read`.
+        weights: As for `read`.
     """
     from . import backends
     from .build import targets
 
     if not isinstance(graph, Program):
         raise FrontendError("`lower` takes what `read` gave; `load` takes a model")
-    graph = _promised(graph, finite_math)
+    graph = _as_program(graph, {"finite_math": finite_math, "weights": weights})
     backend = backends.for_target(targets.parsed("llvm" if target is None else target))
     with located(graph.source):
         graph.check_ranks()
@@ -114,7 +122,7 @@ def compile(
     build = Build(target, RunOptions(threads, seed, outputs_on_device), store)
     with progress.working("Compiling", after=1):
         if isinstance(source, Program):
-            return build.from_program(_promised(source, options.get("finite_math")))
+            return build.from_program(_as_program(source, options))
         return build.from_source(readers.Source.of(source), readers.Options.of(options))
 
 
@@ -141,20 +149,21 @@ def export(
     from .build.cache import Store
 
     with progress.working("Exporting", after=1):
-        program = source if isinstance(source, Program) else read(source, **options)
-        program = _promised(program, options.get("finite_math"))
+        program = _as_program(source, options)
         store = Store.of_user().if_used()
         return exporting.export(program, Path(folder), name, target, threads, store)
 
 
-def _promised(program: Program, finite_math: bool | None) -> Program:
-    """Unlike the other options of `read`, this one can be given after reading too."""
-    return program.assuming(Finite.EVERYWHERE) if finite_math else program
+def _as_program(source: Any, options: ReadOptions) -> Program:
+    if not isinstance(source, Program):
+        return read(source, **options)
+    late = cast(ReadOptions, {name: options.get(name) for name in _LATE_OPTIONS})
+    return readers.with_late_options(source, readers.Options.of(late))
 
 
 def _check_arguments(source: Any, options: ReadOptions, **counts: int | None) -> None:
     given = [name for name, value in options.items() if value is not None and value is not False]
-    given = [name for name in given if name != "finite_math"]
+    given = [name for name in given if name not in _LATE_OPTIONS]
     if isinstance(source, Program) and given:
         raise FrontendError(f"{given[0]}= belongs to `read`, and this graph has been read already")
     for name, count in counts.items():

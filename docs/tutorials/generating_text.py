@@ -36,7 +36,8 @@ decoder = onnx.parser.parse_model("""
 decoder.graph.initializer.append(numpy_helper.from_array(np.eye(128, dtype="float32"), "one_hot"))
 
 # Each `past_` input gets the `present_` output of the call before. They leave the signature.
-model = uf.compile(decoder, carry={"past_*": "present_*"})
+# Only a prompt's last logits are needed, so the others are not computed.
+model = uf.compile(decoder, carry={"past_*": "present_*"}, last_position="logits")
 print(model)
 
 

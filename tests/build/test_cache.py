@@ -102,6 +102,8 @@ OPTIONS = {
     "target": "llvm",
     "threads": 1,
     "finite_math": True,
+    "weights": "int8",
+    "last_position": "y",
 }
 
 

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 _ANSWER_IS_NO = 1
-_ONE_PLAIN_CALL = ("carry", "float_io", "finite_math")
+_ONE_PLAIN_CALL = ("carry", "float_io", "finite_math", "last_position")
 """A native runtime has no counterpart of these options."""
 _LIBRARY_SUFFIXES = (".so", ".dylib", ".dll")
 
@@ -58,7 +58,7 @@ def _root(
 
 
 @app.command()
-@with_read_flags(without=["finite_math"], one_entry=True, builds=False)
+@with_read_flags(without=["finite_math", "weights"], one_entry=True, builds=False)
 def inspect(
     model: ModelPath,
     graph: Annotated[

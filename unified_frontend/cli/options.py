@@ -92,6 +92,22 @@ FiniteMath = Annotated[
         rich_help_panel=_READING,
     ),
 ]
+Weights = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TYPE",
+        help="Compress the float matrices of matmuls and embeddings to int8 or int4.",
+        rich_help_panel=_READING,
+    ),
+]
+LastPosition = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="OUTPUT",
+        help="Compute only the last position of this output, as of a decoder's logits. Repeatable.",
+        rich_help_panel=_READING,
+    ),
+]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
@@ -137,6 +153,8 @@ _READ_FLAGS: Mapping[str, tuple[Any, Callable[[Any], Any]]] = {
     "carry": (Carry, lambda pairs: dict(map(_pair, pairs))),
     "float_io": (FloatIo, bool),
     "finite_math": (FiniteMath, bool),
+    "weights": (Weights, str),
+    "last_position": (LastPosition, list),
 }
 """The flag for each option of `read`, and how the flag's value becomes the option's."""
 

@@ -56,8 +56,6 @@ class EntryGraph:
     """The weights that the caller passes."""
     pinned: frozenset[Op] = field(default=frozenset(), kw_only=True)
     """The weights that were read while tracing, as for a shape. They cannot be parameters."""
-    appended: frozenset[int] = field(default=frozenset(), kw_only=True)
-    """The states that it writes only past their ends, where a failed call leaves no trace."""
     finite: Finite = field(default=Finite.NOWHERE, kw_only=True)
 
     @cached_property
@@ -153,14 +151,18 @@ class Program:
         entries = {name: transform(graph) for name, graph in self.entries.items()}
         return replace(self, entries=entries)
 
+    def map_always(self, transform: Callable[[EntryGraph], EntryGraph]) -> Program:
+        """As `map`, and whatever is read again for other calls is transformed too."""
+        program, reread = self.map(transform), self.reread
+        if reread is None:
+            return program
+        return replace(program, reread=lambda variation: reread(variation).map_always(transform))
+
     def assuming(self, finite: Finite) -> Program:
         """The program with this promise about its numbers, unless it has a stronger one."""
         if finite <= self.main.finite:
             return self
-        program, reread = self.map(lambda graph: replace(graph, finite=finite)), self.reread
-        if reread is None:
-            return program
-        return replace(program, reread=lambda variation: reread(variation).assuming(finite))
+        return self.map_always(lambda graph: replace(graph, finite=finite))
 
     def __repr__(self) -> str:
         if len(self.entries) == 1:

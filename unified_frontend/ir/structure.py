@@ -88,8 +88,8 @@ class Structure:
                 return self._of((item.spec, item.initial, item.length_of))
             case Mapping():
                 return self._of([*item.items()])
-            case frozenset():  # It holds numbers, or weights that only `keep_params_in_input` uses.
-                return tuple(sorted(x for x in item if isinstance(x, int)))
+            case frozenset():  # It holds weights that only `keep_params_in_input` uses.
+                return ()
             case tuple():
                 return self._of([*item])
         return self._of([getattr(item, name) for name in _compared_fields(item.__class__)])

@@ -45,6 +45,8 @@ def _steps_while(
 ) -> Dim | None:
     if depth == 0:
         return None
+    if fused := condition.made_by(ops.Fused):
+        return _steps_while(fused.body.results[0], step, known, depth)
     if condition.made_by(ops.Reshape):
         return _steps_while(condition.operands[0], step, known, depth - 1)
     op = condition.made_by(ops.Elementwise)
@@ -67,6 +69,8 @@ def _number(value: Value, known: Mapping[Value, Dim], depth: int = _DEEPEST) -> 
         return None
     if (array := literal(value)) is not None:
         return int(array.item())
+    if fused := value.made_by(ops.Fused):
+        return _number(fused.body.results[0], known, depth)
     if sizes := value.made_by(ops.Sizes):
         return sizes.values[0]
     if value.made_by(ops.Reshape) or (value.made_by(ops.Cast) and value.dtype == INT64):

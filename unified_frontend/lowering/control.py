@@ -193,7 +193,7 @@ def lower_loop(caller: Function, loop: Loop, emit: EmitBlock) -> list[Expr]:
         return [*emit(function, loop.condition, carried), *carried]
 
     def one_step(function: Function, carried: list[Expr]) -> list[Expr]:
-        if module.apart is not None:
+        if module.apart is not None and loop.is_interruptible:
             function.require([], stops_for_signals=True)
         return tested(function, emit(function, loop.body, carried[len(flags) :]))
 

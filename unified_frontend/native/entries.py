@@ -198,9 +198,10 @@ class _Body:
                     with located(step.node.origin):
                         self._call(step)
                 case plan.Copy(source, target):
-                    ends = ", ".join(map(self._address, (target, source)))
+                    to, at = map(self._address, (target, source))
                     size = self._size(source.type.nbytes)
-                    self._emit(f"if ({size} > 0) __builtin_memmove({ends}, {size});")
+                    move = f"__builtin_memmove({to}, {at}, {size})"
+                    self._emit(f"if ({size} > 0 && {to} != {at}) {move};")
                 case plan.Check(conditions):
                     for condition in conditions:
                         self._check(condition.zero, condition.failure)
@@ -219,6 +220,8 @@ class _Body:
                     self._emit(f"uf_release(thread, {self._pointers[heap]});")
                 case plan.Move(source_heap, target_heap):
                     self._emit(f"{self._pointers[target_heap]} = {self._pointers[source_heap]};")
+                case plan.Borrow(heap, state):
+                    self._emit(f"{self._pointers[heap]} = {self._address(state)};")
                 case plan.Branch():
                     self._branch(step)
                 case plan.Loop():
@@ -283,7 +286,8 @@ class _Body:
             self._size.define(symbol, value)
         with self._block("for (;;)"):
             is_interrupted = "context->is_interrupted && context->is_interrupted(context)"
-            self._emit(f"if ({is_interrupted}) return UF_INTERRUPTED;")
+            if step.is_interruptible:
+                self._emit(f"if ({is_interrupted}) return UF_INTERRUPTED;")
             self._steps(step.condition.steps)
             self._emit(f"if (!{self._element(step.condition.results[0], type='char')}) break;")
             self._steps(step.body.steps)

@@ -13,11 +13,14 @@ from .complex import split_complex
 from .compressed_weights import keep_compressed
 from .constants import fold_constants, inline_small_weights, share_weights
 from .decompose import decompose
+from .early_slices import slice_early
 from .finite_math import finite_forms
+from .growing_loops import grow_by_doubling
 from .layout import channels_last
 from .long_sums import block_long_sums, expose_long_sums
 from .parameters import seed_from_caller, weights_as_parameters
 from .pipeline import Pass, ProgramPass, graph_pass, run, run_and_dump, run_on_program
+from .quantize_weights import WEIGHT_BITS, quantize_weights
 from .quantized_products import quantized_products
 from .recognize import recognize
 from .storage_types import widen_storage_types
@@ -27,6 +30,7 @@ from .wide_norms import widen_norms
 __all__ = [
     "CANONICALIZE",
     "FOR_SESSIONS",
+    "WEIGHT_BITS",
     "Pass",
     "ProgramPass",
     "absorb",
@@ -39,6 +43,7 @@ __all__ = [
     "graph_pass",
     "keep_compressed",
     "legalize",
+    "quantize_weights",
     "quantized_products",
     "recognize_attention",
     "run",
@@ -49,10 +54,17 @@ __all__ = [
     "weights_as_parameters",
 ]
 
-FOR_SESSIONS = (caches_in_place, seed_from_caller)
+FOR_SESSIONS = (caches_in_place, grow_by_doubling, seed_from_caller)
 """These passes come first where the caller owns the state and the seed, as a `Model` does."""
 
-CANONICALIZE = (inline_small_weights, split_complex, widen_norms, recognize, finite_forms)
+CANONICALIZE = (
+    inline_small_weights,
+    split_complex,
+    widen_norms,
+    recognize,
+    finite_forms,
+    slice_early,
+)
 """What every back end starts with."""
 
 

@@ -1,20 +1,20 @@
 """Turns state that grows at each call into a buffer with room to spare, which a step writes into.
 
-    present = concat(past, new)   →   buffer' = scatter(buffer, new, at=length)
-                                      present = buffer'[:length + len(new)]
-
-The length becomes one more state: a tensor `[length, 0]` without elements. A call that finds no
-room fails before it has changed anything, and a session then doubles the buffer and calls again.
+`appending.py` has the rewrite. The length becomes one more state: a tensor `[length, 0]` without
+elements. A call that finds no room fails and leaves no trace, and a session then doubles the buffer
+and calls again.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ..errors import Failure
 from ..ir import (
     Builder,
+    Dim,
     EntryGraph,
     Node,
     Program,
@@ -28,7 +28,17 @@ from ..ir import (
 )
 from ..ir.patterns import Rules, made_by, rule, var
 from ..ir.rewrite import Rewriter, rewrite
+from ..ir.signature import grouped
 from ..ir.types import INT8
+from .appending import (
+    Appender,
+    appended_axis,
+    has_entries_like,
+    length_marker,
+    lengthened,
+    lineage,
+    resized,
+)
 from .pipeline import Pass, ProgramPass
 
 
@@ -36,7 +46,7 @@ from .pipeline import Pass, ProgramPass
 def caches_in_place(program: Program) -> Program:
     if not program.states:
         return program
-    program = program.map(_with_fixed_caches)
+    program = program.map(partial(_with_one_size_per_name, program.states)).map(_with_fixed_caches)
     names = (size for state in program.states for size in state.spec.shape if isinstance(size, str))
     for name in dict.fromkeys(names):
         shapes = {i: state.spec.shape for i, state in enumerate(program.states)}
@@ -80,10 +90,30 @@ def _with_fixed_caches(graph: EntryGraph) -> EntryGraph:
     return rewrite(graph, written) if any(updates) else graph
 
 
-def _appending(old: Value, new: Value, axis: int) -> Node | None:
-    node = _update(old, new)
-    op = node.op if node else None
-    return node if isinstance(op, ops.Concat | ops.CacheUpdate) and op.axis == axis else None
+def _with_one_size_per_name(states: Sequence[State], graph: EntryGraph) -> EntryGraph:
+    """A reader gives sizes of their own to an input that only branches read. A state needs none."""
+    params = iter(graph.body.params)
+    inputs = [(spec, x[0]) for spec, x in grouped(graph.inputs, params) if spec.part_count == 1]
+    named: dict[int | str, Dim] = {}
+    for spec, x in inputs:
+        named = dict(zip(spec.shape, x.shape, strict=False)) | named
+    twins: dict[Symbolic, Dim] = {}
+    for state, (old, _) in zip(states, graph.states, strict=True):
+        for name, size in zip(state.spec.shape, old.shape, strict=True):
+            if isinstance(size, Symbolic) and named.setdefault(name, size) != size:
+                twins[size] = named[name]
+    if not twins or not any(node.op.is_control_flow for node in graph.body.nodes):
+        return graph
+    return Rewriter(lambda size: dims.substitute(size, twins)).graph(graph)
+
+
+def _lineage(old: Value, new: Value, axis: int) -> set[Value]:
+    """The values that can lie in a state's buffer. Some branches may set the state anew."""
+    if (found := lineage(old, new, axis)) is not None:
+        return found
+    ends = (lineage(old, x, axis) for x in ops.alternatives(new))
+    kept = [values for values in ends if values is not None]
+    return {new}.union(*kept) if kept and has_entries_like(new, old, axis) else set()
 
 
 def _grows(program: Program, axes: Mapping[int, int]) -> bool:
@@ -91,13 +121,17 @@ def _grows(program: Program, axes: Mapping[int, int]) -> bool:
     appends = False
     for graph in program.entries.values():
         ends = [(*graph.states[i], axis) for i, axis in axes.items()]
-        (length, _), *others = {(old.shape[axis], new.shape[axis]) for old, new, axis in ends}
+        lineages = [_lineage(*end) for end in ends]
+        length, *others = {old.shape[axis] for old, _, axis in ends}
         if others or not isinstance(length, Symbolic) or not length.is_symbol:
             return False
-        changes = (old.shape[a] != new.shape[a] for old, new, _ in ends for a in range(old.rank))
-        if sum(changes) > sum(old.shape[axis] != new.shape[axis] for old, new, axis in ends):
+        if not all(has_entries_like(*end) for end in ends):
             return False
-        appends |= any(_appending(*end) for end in ends)
+        # Each result of a branch or a loop has a size of its own, so the call compares those.
+        are_open = all(lineages) and all(x.node and x.node.op.defines for _, x, _ in ends)
+        if len({new.shape[axis] for _, new, axis in ends}) > 1 and not are_open:
+            return False
+        appends |= any(appended_axis(x) is not None for values in lineages for x in values)
     return appends
 
 
@@ -110,61 +144,48 @@ def _with_capacity(program: Program, name: str, axes: Mapping[int, int]) -> Prog
 
     states = list(map(roomy, program.states))
     states.append(State(Spec(name, INT8, (name, 0)), None, capacity, length_of=capacity))
-    is_full = Failure(f"the cache has no room for more of {name!r}", capacity=capacity)
-    grown = program.map(lambda graph: _Appender(graph, axes, is_full).rewritten())
+    grown = program.map(lambda graph: _StateAppender(name, capacity).rewritten(graph, axes))
     return replace(grown, states=tuple(states))
 
 
-class _Appender(Rewriter):
-    def __init__(self, graph: EntryGraph, axes: Mapping[int, int], is_full: Failure) -> None:
+class _StateAppender(Appender):
+    def __init__(self, name: str, capacity: str) -> None:
         super().__init__()
-        self.old, self.axes, self.is_full = graph, axes, is_full
-        self.capacity = dims.symbol("capacity", unique=True)
-        self.buffers: dict[int, Value] = {}
-        """Each state's buffer as it is so far, by the state's position."""
-        appending = {i: _appending(*graph.states[i], axis) for i, axis in axes.items()}
-        self.updates = {node: i for i, node in appending.items() if node}
+        self._name, self._capacity = name, dims.symbol("capacity", unique=True)
+        self._is_full = Failure(f"the cache has no room for more of {name!r}", capacity=capacity)
 
-    def rewritten(self) -> EntryGraph:
-        graph, axes = self.old, self.axes
-        params, first = list(graph.body.params), sum(spec.part_count for spec in graph.inputs)
-        returned = len(graph.body.results) - len(graph.states)
+    def rewritten(self, graph: EntryGraph, axes: Mapping[int, int]) -> EntryGraph:
+        olds, news = zip(*graph.states, strict=True)
+        lineages = {i: _lineage(olds[i], news[i], axis) for i, axis in axes.items()}
+        self.axes |= {x: axes[i] for i, values in lineages.items() for x in values}
+        self.only_appends = not any(x.made_by(ops.CacheUpdate) for x in self.axes)
+        buffers = [*olds]
+        for i, axis in axes.items():
+            shape = resized(olds[i].shape, axis, self._capacity)
+            buffers[i] = Value(TensorType(olds[i].dtype, shape))
         i, axis = next(iter(axes.items()))
-        before, after = (value.shape[axis] for value in graph.states[i])
+        before, after = olds[i].shape[axis], news[i].shape[axis]
+        inputs = graph.body.params[: -len(olds)]
         with Builder().active() as builder:
-            arguments = params.copy()
+            results = self.inline(graph.body, *inputs, *self.fronts(olds, axes, buffers))
+            outputs, states = results[: -len(olds)], results[-len(olds) :]
             for i, axis in axes.items():
-                old = params[first + i]
-                shape = (*old.shape[:axis], self.capacity, *old.shape[axis + 1 :])
-                params[first + i] = self.buffers[i] = Value(TensorType(old.dtype, shape))
-                arguments[first + i] = self._filled(i, before)
-            results = self.inline(graph.body, *arguments)
-            for i in axes:
-                old, new = graph.states[i]
-                if new is not old and i not in self.updates.values():  # a prompt sets it whole
-                    self._write(i, results[returned + i], ops.sizes(0), after)
-                results[returned + i] = self.buffers[i]
-            params.append(Value(TensorType(INT8, (before, 0))))
-            body = builder.finish(params, [*results, ops.full((after, 0), 0, INT8)])
-        appended = {i for node, i in self.updates.items() if isinstance(node.op, ops.Concat)}
-        return replace(graph, body=body, appended=graph.appended | appended)
+                message = f"the states' sizes {self._name!r} differ: name them apart with shapes="
+                ops.require_zero(news[i].shape[axis] - after, message)
+                if lineages[i] or news[i] is olds[i]:
+                    states[i] = self.buffers[news[i]]
+                else:  # A prompt sets it whole.
+                    states[i] = self.written(buffers[i], axis, after, states[i], ops.sizes(0))
+            params = [*inputs, *buffers, Value(TensorType(INT8, (before, 0)))]
+            body = builder.finish(params, [*outputs, *states, length_marker(after)])
+        return replace(graph, body=body)
 
-    def replace(self, node: Node, inputs: tuple[Value, ...]) -> Value | None:
-        if (i := self.updates.get(node)) is None:
-            return None
-        axis, (past, *rest) = self.axes[i], inputs
-        length = node.outputs[0].shape[axis]
-        if isinstance(node.op, ops.Concat):
-            return self._write(i, ops.concat(rest, axis), ops.sizes(past.shape[axis]), length)
-        new, starts = rest
-        return self._write(i, new, starts, length)
+    def require_room(self, length: Dim, capacity: Dim) -> None:
+        ops.Require(dims.step(length - capacity - 1), self._is_full).emit()
 
-    def _write(self, i: int, new: Value, starts: Value, length: dims.Dim) -> Value:
-        self.buffers[i] = ops.CacheUpdate(self.axes[i], length).write(self.buffers[i], new, starts)
-        return self._filled(i, length)
-
-    def _filled(self, i: int, length: dims.Dim) -> Value:
-        ops.Require(dims.step(length - self.capacity - 1), self.is_full).emit()
-        buffer, shape = self.buffers[i], [*self.buffers[i].shape]
-        shape[self.axes[i]] = length
-        return ops.Slice((0,) * buffer.rank, (1,) * buffer.rank, tuple(shape))(buffer)
+    def buffer_of(self, old: Value, new: Value, axis: int) -> Value:
+        """A branch that sets the state anew makes another buffer, so that it can still fail."""
+        if self.axes.get(old) == axis:
+            return self.buffers[old]
+        self.require_room(new.shape[axis], self._capacity)
+        return lengthened(new, axis, self._capacity)

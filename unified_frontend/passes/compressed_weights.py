@@ -37,7 +37,7 @@ _REPEATED = made_by(ops.Reshape, made_by(ops.Expand, var("numbers")).named("repe
 @graph_pass()
 def keep_compressed(graph: EntryGraph) -> EntryGraph:
     gathers = (node for node in graph.body.walk() if node.op == ops.Gather((0,)))
-    tables = [node.inputs[0] for node in gathers if _is_lookup(*node.inputs)]
+    tables = [node.inputs[0] for node in gathers if is_lookup(*node.inputs)]
     return Rules(_gather_rows)(_Keeper(tables).graph(graph))
 
 
@@ -48,13 +48,13 @@ def _gather_rows(op: ops.Decompress, table: Value, at: ops.Gather, ids: Value) -
     return op(*(at(x, ids) if x.rank else x for x in table.operands)) if is_of_rows else None
 
 
-def _is_large_weight(x: Value) -> bool:
+def is_large_weight(x: Value) -> bool:
     is_float = types.is_float(x.dtype) and types.accumulator(x.dtype) == FLOAT32
     return x.is_constant and is_float and not x.type.at_most(_LARGE - 1)
 
 
-def _is_lookup(table: Value, ids: Value) -> bool:
-    return _is_large_weight(table) and table.rank > 1 and not ids.is_constant
+def is_lookup(table: Value, ids: Value) -> bool:
+    return is_large_weight(table) and table.rank > 1 and not ids.is_constant
 
 
 class _Keeper(Rewriter):
@@ -66,33 +66,27 @@ class _Keeper(Rewriter):
 
     def replace(self, node: Node, inputs: tuple[Value, ...]) -> Value | None:
         match node.op:
-            case ops.Gather((0,)) if _is_lookup(*inputs):
+            case ops.Gather((0,)) if is_lookup(*inputs):
                 return _lookup(*inputs)
             case ops.Dot(left, right) as op if not left.batch:
                 a, b = inputs
-                if _is_large_weight(b) and not a.is_constant:
+                if is_large_weight(b) and not a.is_constant:
                     return self._product(op, a, b)
-                if _is_large_weight(a) and not b.is_constant:
+                if is_large_weight(a) and not b.is_constant:
                     swapped = self._product(ops.Dot(right, left), b, a)
                     if swapped is not None:
                         return ops.unswapped(swapped, 0, len(right.free(b.rank)))
         return None
 
     def _product(self, op: ops.Dot, x: Value, weights: Value) -> Value | None:
-        rows = ops.by_role(x.shape, op.left.free(x.rank))
-        columns = ops.by_role(weights.shape, op.right.free(weights.rank))
-        matrix = ops.transpose(weights, op.right.in_order(weights.rank))
-        matrix = ops.reshape(matrix, (dims.product(columns), -1))
+        matrix = weight_matrix(op, weights)
         kept = _decompressed(matrix)
         if kept is None:
             kept = self._tied(matrix)
         if kept is None and (halves := _narrowest(matrix)).dtype != matrix.dtype:
             by_depth = ops.stored(ops.transpose(halves, (1, 0)))  # as a product packs it
             kept = ops.transpose(ops.cast(by_depth, x.dtype), (1, 0))
-        if kept is None:
-            return None
-        x = ops.Reshape((*rows, matrix.shape[1]))(ops.transpose(x, op.left.in_order(x.rank)))
-        return ops.Reshape((*rows, *columns))(ops.dot(x, kept, ([-1], [1]), may_round=op.may_round))
+        return None if kept is None else matmul_by_matrix(op, x, weights, kept)
 
     def _tied(self, matrix: Value) -> Value | None:
         """The embedding with the same numbers, which the product then reads where it lies."""
@@ -103,7 +97,28 @@ class _Keeper(Rewriter):
         return None
 
 
+def weight_matrix(op: ops.Dot, weights: Value) -> Value:
+    """A matmul's right operand as `[columns, depth]`."""
+    columns = ops.by_role(weights.shape, op.right.free(weights.rank))
+    ordered = ops.transpose(weights, op.right.in_order(weights.rank))
+    return ops.reshape(ordered, (dims.product(columns), -1))
+
+
+def matmul_by_matrix(op: ops.Dot, x: Value, weights: Value, matrix: Value) -> Value:
+    """`op(x, weights)`, from a matrix that stands for `weight_matrix(op, weights)`."""
+    rows = ops.by_role(x.shape, op.left.free(x.rank))
+    columns = ops.by_role(weights.shape, op.right.free(weights.rank))
+    x = ops.Reshape((*rows, matrix.shape[1]))(ops.transpose(x, op.left.in_order(x.rank)))
+    return ops.Reshape((*rows, *columns))(ops.dot(x, matrix, ([-1], [1]), may_round=op.may_round))
+
+
 def _lookup(table: Value, ids: Value) -> Value:
+    if (stack := table.made_by(ops.Decompress)) and table.rank == 3:  # Back ends look up rows.
+        count, height, _ = table.shape
+        rows = stack(
+            *(ops.reshape(x, (count * height, -1)) if x.rank else x for x in table.operands)
+        )
+        return _lookup(rows, ops.clamp(ids, 0, count - 1)[..., None] * height + ops.iota(height))
     matrix = ops.reshape(table, (table.shape[0], -1))
     if (kept := _decompressed(matrix)) is not None:
         return ops.Reshape((*ids.shape, *table.shape[1:]))(ops.Gather((0,))(kept, ids))

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 from ..ir import Node, Region, Value, ops
+
+Chain: TypeAlias = dict[Value, Value]
+"""Results of scatters, branches and loops in order, each with the value whose memory it takes."""
 
 
 def unreshaped(value: Value) -> Value:
@@ -17,23 +22,63 @@ def is_fresh(value: Value) -> bool:
     return node is not None and not (node.op.may_alias or isinstance(node.op, ops.Constant))
 
 
-def in_place_updates(body: Region) -> dict[int, list[Node]]:
-    """For each carried value of a loop that only scatters change, those scatters in order."""
+def in_place_updates(body: Region) -> dict[int, Chain]:
+    """For each carried value of a loop that only scatters change, the way through its body."""
     pairs = enumerate(zip(body.params, body.results, strict=True))
-    chains = ((i, update_chain(body, old, new), new) for i, (old, new) in pairs)
-    return {i: chain for i, chain, new in chains if chain and not _is_shared(body, new)}
+    chains = ((i, inner_chain(body, old, new)) for i, (old, new) in pairs)
+    return {i: chain for i, chain in chains if chain and scatters(chain)}
 
 
-def update_chain(body: Region, old: Value, new: Value) -> list[Node] | None:
-    """The scatters that lead from one value to another, if each is the last to read its operand."""
-    chain: list[Node] = []
+def scatters(chain: Chain) -> list[ops.Scatter]:
+    return [op for x in chain if (op := x.made_by(ops.Scatter))]
+
+
+def only_appends(chain: Chain) -> bool:
+    return all(op.appends for op in scatters(chain))
+
+
+def update_chain(body: Region, old: Value, new: Value) -> Chain | None:
+    """The updates that lead from one value to another, if each may write in place."""
+    chain: Chain = {}
     while old is not new:
-        last = body.readers[old][-1] if body.readers[old] else None
-        if last is None or _is_shared(body, old) or not overwrites(last, old):
+        updates = ((node, _update(node, old)) for node in body.readers[old] if node)
+        allowed = (x for node, x in updates if x and may_update(body, node, old, x))
+        if (update := next(allowed, None)) is None:
             return None
-        chain.append(last)
-        (old,) = last.outputs
+        chain |= update
+        old = next(iter(update))
     return chain
+
+
+def inner_chain(region: Region, old: Value, new: Value) -> Chain | None:
+    """The chain to a result of a branch or of a loop's body, of which no other is an alias."""
+    return None if _is_shared(region, new) else update_chain(region, old, new)
+
+
+def may_update(body: Region, node: Node, old: Value, chain: Chain) -> bool:
+    """Whether nothing needs `old` after the node, or else it leaves the old entries alone."""
+    is_last = body.readers[old][-1] is node and not _is_shared(body, old)
+    return is_last or (bool(scatters(chain)) and only_appends(chain))
+
+
+def _update(node: Node, old: Value) -> Chain | None:
+    """The result that a node can leave in the memory of `old`, and then those in its regions."""
+    if overwrites(node, old):
+        return {node.outputs[0]: old}
+    if isinstance(node.op, ops.While) and node.reads.count(old) == node.inputs.count(old) == 1:
+        body, i = node.op.body, node.inputs.index(old)
+        inner = inner_chain(body, body.params[i], body.results[i])
+        return None if inner is None else {node.outputs[i]: old, **inner}
+    if isinstance(node.op, ops.Case):
+        for i, result in enumerate(node.outputs):
+            chains = [
+                inner_chain(x, old, x.results[i])
+                for x in node.op.branches
+                if result.type == old.type
+            ]
+            if chains and None not in chains:
+                return {result: old} | {a: b for x in chains if x for a, b in x.items()}
+    return None
 
 
 def _is_shared(body: Region, value: Value) -> bool:

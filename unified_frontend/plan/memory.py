@@ -20,6 +20,7 @@ from .steps import (
     Allocate,
     Arena,
     Block,
+    Borrow,
     Branch,
     Call,
     Check,
@@ -36,7 +37,7 @@ from .steps import (
     Step,
     open_sizes,
 )
-from .updates import state_updates, temporary_updates, with_late_updates
+from .updates import StateUpdates, state_updates, temporary_updates, with_late_updates
 
 
 def plan_memory(graph: EntryGraph) -> MemoryPlan:
@@ -50,8 +51,9 @@ def plan_memory(graph: EntryGraph) -> MemoryPlan:
         from_inputs |= {symbol} if dims.symbols(formula) <= from_inputs else set()
     results = [x for x in outputs if not x.type.symbols <= from_inputs]
 
-    in_place = temporary_updates(body).union(*state_updates(graph, body).values())
-    allocator = _Allocator(_symbols(body.params).union(formulas), in_place)
+    updates = state_updates(graph, body)
+    updates.in_place.update(temporary_updates(body))
+    allocator = _Allocator(_symbols(body.params).union(formulas), updates)
     allocator.places |= {value: Place(value) for value in (*body.params, *outputs)}
     allocator.places |= {value: Place(Heap(is_result=True)) for value in results}
     nodes = with_early_checks(body.nodes)
@@ -108,12 +110,14 @@ def _with_room_checked(steps: list[Step], symbols: Set[Symbolic]) -> list[Step]:
 
 
 class _Allocator:
-    def __init__(self, known: Set[Symbolic], in_place: Set[Node]) -> None:
+    def __init__(self, known: Set[Symbolic], updates: StateUpdates) -> None:
         """`known` has the symbols whose values the call starts with."""
-        self.places: dict[Value, Place] = {}
+        self._borrowing = {result: Heap() for result in updates.kept}
+        """A branch may point these at a state, so they are never released."""
+        self.places = {result: Place(heap) for result, heap in self._borrowing.items()}
         self.arenas = Arenas()
         self._spans: dict[Place, Span] = {}
-        self._known, self._in_place = known, set(in_place)
+        self._known, self._updates, self._in_place = known, updates, updates.in_place
 
     def steps(
         self,
@@ -148,8 +152,8 @@ class _Allocator:
 
     def _owner(self, value: Value) -> Value:
         """Return the value whose memory this one is in."""
-        while value.made_by(ops.Reshape) or value.node in self._in_place:
-            value = value.operands[0]
+        while value.made_by(ops.Reshape) or value in self._in_place:
+            value = self._in_place[value] if value in self._in_place else value.operands[0]
         return value
 
     def _can_hold(self, target: Value, value: Value) -> bool:
@@ -159,9 +163,8 @@ class _Allocator:
         return value.type.symbols <= self._known
 
     def _node(self, node: Node) -> Iterator[Step]:
-        op, is_view = node.op, isinstance(node.op, ops.Reshape) or node in self._in_place
-        if is_view:
-            self.places[node.outputs[0]] = self.places[node.inputs[0]]
+        op, views = node.op, [x for x in node.outputs if self._owner(x) is not x]
+        self.places |= {x: self.places[self._owner(x)] for x in views}
         self._place(*node.outputs)
         match op:
             case ops.Constant() | ops.Reshape():
@@ -175,25 +178,35 @@ class _Allocator:
             case ops.While():
                 yield from self._loop(node, op)
             case _:
-                for value in () if is_view else node.outputs:
+                for value in () if views else node.outputs:
                     yield from self._allocate(value, like=value)
                 if not gives_nothing(node):
-                    yield Call(node, is_view)
+                    yield Call(node, bool(views))
 
     def _branch(self, node: Node, region: Region) -> Block:
+        steps: list[Step] = []
+        ends = dict(zip(node.outputs, region.results, strict=True))
+        for output, state in self._updates.kept.items():
+            heap = self._borrowing[output]
+            is_own = output in ends and self.places[output].buffer is heap
+            if is_own and self._owner(ends[output]) is state:
+                steps.append(Borrow(heap, state))
+                del ends[output]
         nodes = with_early_checks(region.nodes)
-        steps = [*self.steps(nodes, region.results, node.outputs, fresh={*node.outputs})]
+        steps += self.steps(nodes, [*ends.values()], [*ends], fresh={*ends})
         steps.append(SetSizes(open_sizes(node, region.results)))
         return Block(region.params, steps, region.results)
 
     def _loop(self, node: Node, op: ops.While) -> Iterator[Step]:
         for first, carried in zip(node.inputs, node.outputs, strict=True):
-            yield from self._allocate(carried, like=first)
-            yield Copy(first, carried)
+            if carried not in self._in_place:
+                yield from self._allocate(carried, like=first)
+                yield Copy(first, carried)
         for region in op.regions:
             self.places.update(zip(region.params, self._place(*node.outputs), strict=True))
-        updates = in_place_updates(op.body)
-        self._in_place.update(*updates.values())
+        chains = in_place_updates(op.body)
+        for chain in chains.values():
+            self._in_place.update(chain)
         test = [*self.steps(with_early_checks(op.condition.nodes), op.condition.results, None)]
 
         # A value that changes its size goes to new memory, which then replaces the old.
@@ -204,7 +217,8 @@ class _Allocator:
             )
             if not carried.type.symbols.isdisjoint(op.defines) and self._owner(result) is not param
         }
-        nodes, targets = with_early_checks(op.body.nodes), [resized.get(x, x) for x in node.outputs]
+        nodes = with_early_checks(op.body.nodes)
+        targets = [resized.get(x, x) for x in node.outputs]
         steps = [*self.steps(nodes, op.body.results, targets, fresh={*resized.values()})]
         for carried, new in resized.items():
             old_heap, new_heap = self.places[carried].buffer, self.places[new].buffer
@@ -212,7 +226,9 @@ class _Allocator:
             steps += [Release(old_heap), Move(new_heap, old_heap)]
         steps.append(SetSizes(open_sizes(node, op.body.results)))
         condition = Block(op.condition.params, test, op.condition.results)
-        yield Loop(node, condition, Block(op.body.params, steps, op.body.results), list(updates))
+        body = Block(op.body.params, steps, op.body.results)
+        copied = [i for i in chains if node.outputs[i] not in self._in_place]
+        yield Loop(node, condition, body, copied, node not in self._updates.uninterrupted)
 
     def _parallel_copy(
         self, sources: Sequence[Value], targets: Sequence[Value], fresh: Set[Value]
@@ -263,7 +279,7 @@ class _Allocator:
 
     def _release(self, *values: Value) -> Iterator[Step]:
         for place in map(self.places.__getitem__, values):
-            if isinstance(place.buffer, Heap):
-                yield Release(place.buffer)
-            else:
+            if not isinstance(place.buffer, Heap):
                 self.arenas.release(self._spans.pop(place))
+            elif place.buffer not in self._borrowing.values():
+                yield Release(place.buffer)

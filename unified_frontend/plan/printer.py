@@ -10,6 +10,7 @@ from .steps import (
     Allocate,
     Arena,
     Block,
+    Borrow,
     Branch,
     Call,
     Check,
@@ -81,6 +82,8 @@ class _Printer:
                 return f"release {self.name(heap)}"
             case Move(source_heap, target_heap):
                 return f"{self.name(target_heap)} = {self.name(source_heap)}"
+            case Borrow(heap, state):
+                return f"{self.name(heap)} = address of {self._tensors([state])}"
         return "check the room for the results"
 
     def _tensors(self, values: Iterable[Value]) -> str:

@@ -55,7 +55,9 @@ class Loop:
     condition: Block
     body: Block
     updated: Sequence[int]
-    """The positions of the carried values that the body updates in place, and so must own."""
+    """The positions of the carried values that the loop copies first, to update them in place."""
+    is_interruptible: bool = True
+    """A few steps that overwrite the state run to their end, so that it is never half new."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,14 @@ class Move:
 
 
 @dataclass(frozen=True)
+class Borrow:
+    """Give `heap` the address of a state that a branch keeps. Copying it back then does nothing."""
+
+    heap: Heap
+    state: Value
+
+
+@dataclass(frozen=True)
 class SetSizes:
     """Assign the sizes that a branch or a step of a loop decides, all at once."""
 
@@ -124,7 +134,7 @@ class CheckRoom:
 
 
 Step: TypeAlias = (Call | View | Check | ReadSizes | Branch | Loop) | (
-    Copy | Allocate | Release | Move | SetSizes | CheckRoom
+    Copy | Allocate | Release | Move | Borrow | SetSizes | CheckRoom
 )
 
 

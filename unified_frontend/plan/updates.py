@@ -6,21 +6,35 @@ check, unless the update merely appends.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Set
+from dataclasses import dataclass, field
 
-from ..ir import EntryGraph, Node, Region, Symbolic, Value, ops
-from .aliases import is_fresh, overwrites, update_chain
+from ..ir import EntryGraph, Node, Region, Symbolic, Value, dims, ops
+from ..ir.trip_counts import trip_count
+from .aliases import (
+    Chain,
+    inner_chain,
+    is_fresh,
+    may_update,
+    only_appends,
+    overwrites,
+    unreshaped,
+    update_chain,
+)
+
+_FEW_STEPS = 128  # of a loop that need not be interruptible, such as one over a model's layers
 
 
 def with_late_updates(graph: EntryGraph) -> Region:
     """The body, with each update of a state after the checks, and after the old value's readers."""
     body, checks = graph.body, _failing(graph.body) if graph.states else []
     nodes = list(body.nodes)
-    for position, (old, _) in enumerate(graph.states):
+    for old, _ in graph.states:
         readers = [node for node in body.readers[old] if node]
         for update in (node for node in readers if overwrites(node, old)):
-            earlier = {*readers, *(() if position in graph.appended else checks)} - {update}
-            nodes = _after(nodes, update, earlier)
+            if not only_appends({update.outputs[0]: old}):
+                nodes = _after(nodes, update, {*readers, *checks} - {update})
     return body if nodes == [*body.nodes] else Region(body.params, nodes, body.results)
 
 
@@ -48,36 +62,92 @@ def _failing(body: Region) -> list[Node]:
     def can_fail(node: Node) -> bool:
         if isinstance(node.op, ops.Require):
             return not measured.isdisjoint(node.op.symbols)
-        inner = [node, *(each for region in node.op.regions for each in region.walk())]
-        return any(x.op.has_effect or x.op.defines or isinstance(x.op, ops.While) for x in inner)
+        return _may_fail(node) or _may_fail_inside(node)
 
     return list(filter(can_fail, body.nodes))
 
 
-def state_updates(graph: EntryGraph, body: Region) -> dict[int, list[Node]]:
-    """For each state that stays in its own memory, the scatters that change it, if any."""
-    if not graph.states:
-        return {}
-    order = {node: position for position, node in enumerate(body.nodes)}
-    last_check = max(map(order.__getitem__, _failing(body)), default=-1)
-    updates = {}
-    for position, (old, new) in enumerate(graph.states):
+def _may_fail(node: Node) -> bool:
+    return node.op.has_effect or bool(node.op.defines) or isinstance(node.op, ops.While)
+
+
+def _may_fail_inside(node: Node) -> bool:
+    return any(_may_fail(each) for region in node.op.regions for each in region.walk())
+
+
+@dataclass(frozen=True)
+class StateUpdates:
+    """How an entry point changes its states where they lie."""
+
+    in_place: Chain = field(default_factory=dict)
+    kept: dict[Value, Value] = field(default_factory=dict)
+    """The results of a `Case` that stay in a state in only some branches, and those states."""
+    uninterrupted: set[Node] = field(default_factory=set)
+    """The loops that overwrite a state."""
+
+
+def state_updates(graph: EntryGraph, body: Region) -> StateUpdates:
+    updates, overwriting = StateUpdates(), _Overwriting(body)
+    for old, new in graph.states:
         chain = update_chain(body, old, new)
-        if chain is not None and (
-            not chain or position in graph.appended or order[chain[0]] > last_check
-        ):
-            updates[position] = chain
+        if is_partial := chain is None:
+            chain = _in_some_branches(body, old, unreshaped(new))
+        if not chain:
+            continue
+        if not only_appends(chain):
+            if not overwriting.is_final(body, chain):
+                continue
+            updates.uninterrupted.update(x.node for x in chain if x.node and x.made_by(ops.While))
+        if is_partial:
+            updates.kept[unreshaped(new)] = chain.pop(unreshaped(new))
+        updates.in_place.update(chain)
     return updates
 
 
-def temporary_updates(body: Region) -> set[Node]:
+def _in_some_branches(body: Region, old: Value, new: Value) -> Chain | None:
+    """The chain through the branches that pass a state on or update it. The others replace it."""
+    op = new.made_by(ops.Case)
+    if op is None or new.node is None:
+        return None
+    ends = [*zip(op.branches, ops.alternatives(new), strict=True)]
+    chain = {new: old} if any(unreshaped(x) is old for _, x in ends) else {}
+    for branch, x in ends:
+        if (inner := inner_chain(branch, old, x)) and may_update(body, new.node, old, inner):
+            chain |= {new: old, **inner}
+    return chain
+
+
+class _Overwriting:
+    def __init__(self, body: Region) -> None:
+        self._failing = functools.cache(_failing)
+        filled = (x for x in body.results if 0 not in x.shape)
+        self._sizes_with_room = dims.symbols(*(size for x in filled for size in x.shape))
+        """The room for these is checked once they are known."""
+
+    def is_final(self, region: Region, chain: Chain) -> bool:
+        """Whether nothing in a region can fail once a scatter of the chain has run."""
+        if not (failing := self._failing(region)):
+            return True
+        updates = {x.node for x in chain}
+        first = next((node for node in region.nodes if node in updates), None)
+        if first is None or region.nodes.index(first) > region.nodes.index(failing[-1]):
+            return True
+        if first is not failing[-1] or not self._sizes_with_room.isdisjoint(first.op.defines):
+            return False
+        if isinstance(first.op, ops.Case):
+            return all(self.is_final(x, chain) for x in first.op.branches)
+        count = trip_count(first)
+        return isinstance(count, int) and count <= _FEW_STEPS and not _may_fail_inside(first)
+
+
+def temporary_updates(body: Region) -> Chain:
     """The scatters that are the only reader of a tensor that a kernel wrote."""
 
     def is_spent(value: Value, node: Node) -> bool:
         return is_fresh(value) and not value.made_by(ops.Reshape) and body.readers[value] == [node]
 
     return {
-        n
+        n.outputs[0]: n.inputs[0]
         for n in body.nodes
         if n.inputs and overwrites(n, n.inputs[0]) and is_spent(n.inputs[0], n)
     }

@@ -12,14 +12,16 @@ from ..ir import MAIN, Finite, Program
 from ..ir.assumptions import Variation
 from ..ir.names import Names
 from ..ir.program import Reread
+from ..passes import WEIGHT_BITS, quantize_weights
 from ..system.files import File
 from .entries import diverging_caches, joined
 from .float_io import with_float_io
+from .last_position import with_last_position
 from .options import Options
 from .source import Source
 from .translation import Translation
 
-__all__ = ["Options", "Source", "finish", "read", "rereader", "translate"]
+__all__ = ["Options", "Source", "finish", "read", "rereader", "translate", "with_late_options"]
 
 
 def translate(source: Source, options: Options) -> Translation:
@@ -75,7 +77,9 @@ def finish(translations: Sequence[Translation], source: Source) -> Program:
         is_joined = options.entries or options.carry
         program = joined(programs, options.carry) if is_joined else programs[MAIN]
         program = program.map(with_float_io) if options.float_io else program
-        program = program.assuming(Finite.EVERYWHERE) if options.finite_math else program
+        if options.last_position:
+            program = with_last_position(program, options.last_position)
+    program = with_late_options(program, options)
     files = {name: file for each in translations for name, file in each.files.items()}
     program = replace(program, files=files | ({"": source.file} if source.file else {}))
     if not first.has_loose_sizes or is_joined:
@@ -83,6 +87,17 @@ def finish(translations: Sequence[Translation], source: Source) -> Program:
     if first.open_inputs or program.assumptions.guesses or options.variation.example:
         return replace(program, reread=rereader(source, options, program.files))
     return program
+
+
+def with_late_options(program: Program, options: Options) -> Program:
+    """Apply the options that can also be given after reading: `finite_math` and `weights`."""
+    program = program.assuming(Finite.EVERYWHERE) if options.finite_math else program
+    if options.weights is None:
+        return program
+    program.check_files()
+    bits = WEIGHT_BITS[options.weights]
+    with located(program.source):
+        return program.map_always(lambda graph: quantize_weights(graph, bits))
 
 
 def rereader(source: Source, options: Options, files: Mapping[str, File]) -> Reread:

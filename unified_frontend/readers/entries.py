@@ -8,7 +8,20 @@ from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from ..errors import FrontendError, listed
-from ..ir import Builder, Dim, EntryGraph, Program, Spec, State, TensorType, Value, dims, ops
+from ..ir import (
+    Builder,
+    Dim,
+    EntryGraph,
+    Node,
+    Program,
+    Region,
+    Spec,
+    State,
+    TensorType,
+    Value,
+    dims,
+    ops,
+)
 from ..ir.rewrite import Rewriter
 from ..ir.signature import grouped
 
@@ -124,4 +137,38 @@ def _with_states(program: Program, states: Sequence[State], pairs: Mapping[str, 
             [*(x for _, parts in outputs for x in parts), *(new[state.key] for state in states)],
         )
     takes, gives = (tuple(spec for spec, _ in side) for side in (inputs, outputs))
-    return replace(graph, body=body, inputs=takes, outputs=gives)
+    return _without_placeholders(replace(graph, body=body, inputs=takes, outputs=gives), states)
+
+
+def _without_placeholders(graph: EntryGraph, states: Sequence[State]) -> EntryGraph:
+    """Keep a state in the branches that give a placeholder for it.
+
+    Optimum's merged decoders give a constant with a batch of 0 for a cache that has not changed. No
+    call could take that, so only a constant is meant that is empty on a fixed or a shared axis.
+    """
+    shared = {size for spec in graph.inputs for size in spec.shape}
+    kept: dict[Node, dict[tuple[int, int], Value]] = defaultdict(dict)
+    for state, (old, new) in zip(states, graph.states, strict=True):
+        (new,) = new.operands if new.made_by(ops.Reshape) else [new]
+        if new.node is None or not isinstance(new.node.op, ops.Case) or new.rank != old.rank:
+            continue
+        pairs = zip(new.shape, old.shape, strict=True)
+        fits = all(a == b or a in new.node.op.open_sizes for a, b in pairs)
+        for number, x in enumerate(ops.alternatives(new) if fits else ()):
+            empty = (
+                name for name, size in zip(state.spec.shape, x.shape, strict=True) if size == 0
+            )
+            if x.is_constant and any(isinstance(name, int) or name in shared for name in empty):
+                kept[new.node][number, new.node.outputs.index(new)] = old
+
+    class Keeper(Rewriter):
+        def replace(self, node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
+            if node not in kept or not isinstance(node.op, ops.Case):
+                return None
+            branches = (
+                Region((), x.nodes, [kept[node].get((n, i), y) for i, y in enumerate(x.results)])
+                for n, x in enumerate(node.op.branches)
+            )
+            return self.copy_op(replace(node.op, branches=tuple(branches))).emit(*inputs)
+
+    return Keeper().graph(graph) if kept else graph

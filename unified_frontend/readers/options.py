@@ -13,6 +13,7 @@ from ..interop.dlpack import foreign_array
 from ..ir import Array
 from ..ir.assumptions import Variation
 from ..library.rules import Rule
+from ..passes import WEIGHT_BITS
 from .buffers import frozen
 from .formats import FORMATS
 
@@ -29,6 +30,8 @@ class ReadOptions(TypedDict, total=False):
     carry: Mapping[str, str] | None
     float_io: bool
     finite_math: bool
+    weights: str | None
+    last_position: str | Iterable[str] | None
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Options:
     carry: Mapping[str, str] = field(default_factory=dict)
     float_io: bool = False
     finite_math: bool = False
+    weights: str | None = None
+    last_position: Sequence[str] = ()
     variation: Variation = field(default_factory=Variation)
 
     @staticmethod
@@ -103,6 +108,18 @@ def _carry(carry: Any) -> dict[str, str]:
     return dict(carry or {})
 
 
+def _weights(name: Any) -> str:
+    if not isinstance(name, str) or name not in WEIGHT_BITS:
+        raise FrontendError(f"weights= is {name!r}, but must be one of {', '.join(WEIGHT_BITS)}")
+    return str(name)
+
+
+def _last_position(outputs: Any) -> list[str]:
+    if not (names := _names([outputs] if isinstance(outputs, str) else outputs)):
+        raise FrontendError(f"last_position= takes an output's name or a list, not {outputs!r}")
+    return names
+
+
 _CHECKS: Mapping[str, Callable[[Any], Any]] = {
     "format": _format,
     "shapes": _shapes,
@@ -113,6 +130,8 @@ _CHECKS: Mapping[str, Callable[[Any], Any]] = {
     "carry": _carry,
     "float_io": bool,
     "finite_math": bool,
+    "weights": _weights,
+    "last_position": _last_position,
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..errors import Failure
-from ..ir import EntryGraph, Program, Spec, dims
+from ..ir import EntryGraph, Program, Spec, dims, ops
 from ..ir.trees import Tree, Trees
 
 
@@ -111,10 +111,11 @@ def _size_changes(program: Program) -> Iterator[tuple[str, bool]]:
     for graph in program.entries.values():
         given = dims.symbols(*(size for value in graph.body.params for size in value.shape))
         for state, (old, new) in zip(program.states, graph.states, strict=True):
-            for name, before, after in zip(state.spec.shape, old.shape, new.shape, strict=False):
-                is_replaced = dims.symbols(after) <= given - dims.symbols(before)
-                if isinstance(name, str) and before != after and not is_replaced:
-                    yield name, dims.at_least(after, before)
+            for axis, (name, before) in enumerate(zip(state.spec.shape, old.shape, strict=False)):
+                for after in ops.possible_sizes(new, axis):
+                    is_replaced = dims.symbols(after) <= given - dims.symbols(before)
+                    if isinstance(name, str) and before != after and not is_replaced:
+                        yield name, dims.at_least(after, before)
 
 
 def _trees(graph: EntryGraph) -> Trees | None:

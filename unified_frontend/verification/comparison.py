@@ -13,6 +13,7 @@ import numpy as np
 from ..errors import FrontendError
 from ..ir import Program, ops, types
 from ..readers.options import ReadOptions
+from .compression import with_compression
 from .native import UNAVAILABLE
 from .noise import DRAWS, MARGIN, Noise, is_quantization, largest_so_far, rounds
 from .process import NativeProcess
@@ -55,6 +56,11 @@ def verify(
 def check(trial: ModelUnderTest, tolerance: float | None) -> Report:
     if tolerance is not None and not tolerance >= 0:
         raise FrontendError(f"tolerance= is {tolerance}, but must be 0 or more")
+    report = _uncompressed(trial, tolerance)
+    return with_compression(trial, report, tolerance) if trial.weights else report
+
+
+def _uncompressed(trial: ModelUnderTest, tolerance: float | None) -> Report:
     runtime = trial.runtime
     report, fallback = trial.with_long_enough_inputs(lambda: _compared(trial, tolerance, 0))
     if fallback:

@@ -137,6 +137,20 @@ def distance(a: Any, b: Any) -> float:
     return float(errors.max(initial=0, where=np.isfinite(errors)))
 
 
+def relative_distance(ours: Any, theirs: Any) -> float | None:
+    """The norm of the difference as a share of the norm of `theirs`, if they have one form."""
+    pairs = [*zip(ours, theirs)] if isinstance(ours, list) else [(ours, theirs)]  # noqa: B905
+    if _form(ours) != _form(theirs) or any(_form(a) != _form(b) for a, b in pairs):
+        return None
+    error = size = 0.0
+    for a, b in ((_wide(a), _wide(b)) for a, b in pairs if a is not None):
+        is_usable = np.isfinite(b)
+        wide = b[is_usable].astype(np.promote_types(b.dtype, np.float64))
+        error = math.hypot(error, np.linalg.norm(a[is_usable] - wide))
+        size = math.hypot(size, np.linalg.norm(wide))
+    return error / size if size else math.inf if error else 0.0
+
+
 def gain(ours: Array, theirs: Array) -> float:
     """Return the fraction by which ours is larger, beyond doubt.
 

@@ -43,7 +43,9 @@ class Race:
 def race(trial: ModelUnderTest, threads: int | None, seconds: float) -> tuple[Race, Model]:
     """Return the times, and the model that was timed."""
     start, threads = time.perf_counter(), thread_count(threads)
-    model = api.compile(trial.program, target=trial.target, threads=threads, cache=False)
+    model = api.compile(
+        trial.program, target=trial.target, threads=threads, cache=False, weights=trial.weights
+    )
     compiling = time.perf_counter() - start
 
     def rehearse() -> None:

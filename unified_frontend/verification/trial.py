@@ -31,7 +31,10 @@ class ModelUnderTest:
             raise FrontendError("one call is compared, so it takes one entry= and no carry=")
         if self._options.float_io:
             raise FrontendError("a native runtime takes the integers, so leave float_io= out")
-        self.target = target
+        if self._options.last_position:
+            raise FrontendError("a native runtime gives all positions, so leave last_position= out")
+        self.target, self.weights = target, self._options.weights
+        self._options = replace(self._options, weights=None)  # Faults are sought uncompressed.
         self._read_whole(replace(self._options, variation=Variation(allows_any_rank=True)))
         self.runtime = RUNTIMES[self._options.format or self.source.format()]
         self.inputs: dict[str, Any] = {}

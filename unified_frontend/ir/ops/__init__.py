@@ -30,7 +30,17 @@ from .checks import (
 from .compressed import Decompress, PanelDot, bit_fields, with_length
 from .constant_values import as_literal, contents, stored
 from .constants import Constant, Iota, RandomKey, Sizes, Stored, random_key, sizes, weight
-from .control import Case, While, branch, case, for_loop, scan, while_loop
+from .control import (
+    Case,
+    While,
+    alternatives,
+    branch,
+    case,
+    for_loop,
+    possible_sizes,
+    scan,
+    while_loop,
+)
 from .elementwise import REDUCERS, Elementwise, Fn, clamp, floor_divide, floor_mod, for_dtype, where
 from .fused import AveragePool, Chain, Fused, HighProduct, LayerNorm, MultiHeadAttention, pool_axes
 from .indexing import (

@@ -23,7 +23,7 @@ def contents(value: Value) -> Array | None:
     """The elements of a constant value, or None. The weights behind it then stay constants."""
     if not value.is_constant:
         return None
-    nodes = _ancestors(value)
+    nodes = ancestors(value)
     current().inspected.update(node.op for node in nodes if not node.inputs)
     return _computed(value, nodes)
 
@@ -35,12 +35,12 @@ def as_literal(value: Value) -> Value:
 
 
 def compute_constant(value: Value) -> Array:
-    return _computed(value, _ancestors(value))
+    return _computed(value, ancestors(value))
 
 
 def constant_key(value: Value, known: dict[Value, bytes]) -> bytes:
     """The key of a constant value's contents. `known` keeps those of the values before it."""
-    for node in _ancestors(value, known):
+    for node in ancestors(value, known):
         operands = [known[x] for x in node.inputs]
         for position, output in enumerate(node.outputs):
             if isinstance(node.op, Constant):
@@ -77,7 +77,7 @@ def _computed(value: Value, nodes: Sequence[Node]) -> Array:
     return arrays[value]
 
 
-def _ancestors(value: Value, known: Container[Value] = ()) -> list[Node]:
+def ancestors(value: Value, known: Container[Value] = ()) -> list[Node]:
     """The nodes that `value` depends on, each after its operands, back to the `known` values."""
     ordered: dict[Node, None] = {}
     stack = [value.node]

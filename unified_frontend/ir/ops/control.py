@@ -85,6 +85,21 @@ def case(
     return Case(regions, results, tuple(open_sizes)).emit(index)
 
 
+def alternatives(x: Value) -> list[Value]:
+    """What each branch gives for a result of a `Case`. Any other value is its own alternative."""
+    if x.node is None or not isinstance(x.node.op, Case):
+        return [x]
+    return [branch.results[x.node.outputs.index(x)] for branch in x.node.op.branches]
+
+
+def possible_sizes(x: Value, axis: int) -> list[Dim]:
+    """The size of an axis, in each of the branches that decide it."""
+    op = x.made_by(Case)
+    if op is None or x.shape[axis] not in op.open_sizes:
+        return [x.shape[axis]]
+    return [size for each in alternatives(x) for size in possible_sizes(each, axis)]
+
+
 def _valid_branches(
     index: Value, branches: Sequence[Callable[[], Value | Sequence[Value]]]
 ) -> tuple[Value, tuple[Region, ...]]:

@@ -1,0 +1,34 @@
+"""Tells how far `weights=` moves a model's outputs from those of the uncompressed model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .. import api
+from .process import NativeProcess
+from .report import Report, compare, relative_distance
+from .trial import ModelUnderTest
+
+
+def with_compression(trial: ModelUnderTest, report: Report, tolerance: float | None) -> Report:
+    """Add the compression to the report on the uncompressed model, which alone can show a fault.
+
+    Its error is what the user asked for, so only a given `tolerance` can fail it.
+    """
+    option = f'weights="{trial.weights}"'
+    if not report:
+        return replace(report, note=f"It differs without {option}. {report.note or ''}".strip())
+    with NativeProcess(trial.runtime, trial.source) as native:
+        native.submit(trial.job())
+        model = api.compile(trial.program, target=trial.target, weights=trial.weights)
+        ours, theirs = model(*trial.inputs.values()), native.results()
+    outputs, moves = [], []
+    for exact, a, b in zip(report.outputs, ours, theirs, strict=True):
+        moved = compare(exact.name, a, b, tolerance)
+        outputs.append(replace(moved, problem=None) if tolerance is None else moved)
+        share = relative_distance(a, b)
+        moves.append(
+            f"{exact.name!r} " + ("to another shape" if share is None else f"by {share:.2%}")
+        )
+    note = f"It agrees uncompressed, and {option} moves {', '.join(moves)} (root mean square)."
+    return replace(report, outputs=tuple(outputs), note=f"{note} {report.note or ''}".strip())
