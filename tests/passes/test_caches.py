@@ -9,6 +9,7 @@ import pytest
 
 import unified_frontend as uf
 from tests import opencl
+from tests.exporting.programs import example
 from tests.models import onnx_text
 from tests.readers.onnx.models import by_runtime, floats, ints
 from tests.support import assert_same
@@ -291,6 +292,18 @@ def test_an_interrupted_loop_leaves_the_state():
     assert_same([model.get_state()["past_k"]], [cache], 0, 0)
 
 
-def test_exports_pass_their_self_tests(tmp_path):
-    for name, source in {"merged": merged_decoder(), "generator": generator()}.items():
-        uf.export(source, tmp_path / name, carry=CARRY if name == "merged" else None)
+def test_a_branch_keeps_or_replaces_a_state_of_a_fixed_size_without_allocating(plans):
+    def decode(past_k, x, at):
+        cache = jax.lax.cond(at > 1, lambda: past_k, lambda: jnp.sin(past_k[::-1] + x))
+        return {"y": cache.sum((0, 1)), "present_k": cache}
+
+    run_with_state(jax.jit(decode))
+    replacing, keeping = blocks(plans[0].steps, plan.Branch)
+    assert not written(keeping) and not any(isinstance(x, plan.Allocate) for x in replacing)
+
+
+def test_an_exported_loop_appends_to_the_state(tmp_path):
+    source, feed = generator(), generating(5)
+    uf.export(source, tmp_path, carry=CARRY)
+    y, _ = by_runtime(source, feed | {"past_k": floats(2, 0, WIDTH)})
+    assert_same(example(tmp_path, [*feed.values()], [y]), [y], atol=1e-5)

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import unified_frontend as uf
+from tests.exporting.programs import example
 from tests.passes.rewriting import as_weight, assert_unchanged, codes, computed, floats
 from tests.readers.onnx.models import by_runtime, ints, model_of
 from tests.support import BUILDS, graph_of, runner
@@ -122,6 +123,7 @@ def test_a_graph_that_has_been_read(tmp_path):
     assert 0.01 < error(uf.compile(graph, weights="int4")(X)[0], X @ W.T) < ERRORS["int4"]
     assert "uint8" in uf.lower(graph, weights="int4").script()
     uf.export(graph, tmp_path, weights="int4")
+    assert 0.01 < error(example(tmp_path, [X], [X @ W.T])[0], X @ W.T) < ERRORS["int4"]
     assert (tmp_path / "model.a").stat().st_size < W.nbytes / 5
 
 

@@ -220,8 +220,8 @@ class _Body:
                     self._emit(f"uf_release(thread, {self._pointers[heap]});")
                 case plan.Move(source_heap, target_heap):
                     self._emit(f"{self._pointers[target_heap]} = {self._pointers[source_heap]};")
-                case plan.Borrow(heap, state):
-                    self._emit(f"{self._pointers[heap]} = {self._address(state)};")
+                case plan.Borrow(heap, source):
+                    self._emit(f"{self._pointers[heap]} = {self._address(source)};")
                 case plan.Branch():
                     self._branch(step)
                 case plan.Loop():

@@ -274,7 +274,11 @@ class _Allocator:
         return [self.places[value] for value in values]
 
     def _allocate(self, value: Value, *, like: Value) -> Iterator[Step]:
-        if isinstance(heap := self.places[value].buffer, Heap):
+        if not isinstance(heap := self.places[value].buffer, Heap):
+            return
+        if heap in self._borrowing.values() and value.type.is_static:
+            yield Borrow(heap, self._spare(like))  # With fixed shapes, a call never allocates.
+        else:
             yield Allocate(heap, like.type.nbytes)
 
     def _release(self, *values: Value) -> Iterator[Step]:

@@ -82,8 +82,8 @@ class _Printer:
                 return f"release {self.name(heap)}"
             case Move(source_heap, target_heap):
                 return f"{self.name(target_heap)} = {self.name(source_heap)}"
-            case Borrow(heap, state):
-                return f"{self.name(heap)} = address of {self._tensors([state])}"
+            case Borrow(heap, source):
+                return f"{self.name(heap)} = address of {self._tensors([source])}"
         return "check the room for the results"
 
     def _tensors(self, values: Iterable[Value]) -> str:

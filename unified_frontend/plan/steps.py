@@ -115,10 +115,10 @@ class Move:
 
 @dataclass(frozen=True)
 class Borrow:
-    """Give `heap` the address of a state that a branch keeps. Copying it back then does nothing."""
+    """Point `heap` at a tensor, as at a state that a branch keeps. A copy to itself is skipped."""
 
     heap: Heap
-    state: Value
+    source: Value
 
 
 @dataclass(frozen=True)
