@@ -63,6 +63,8 @@ def perplexity(run, tokens):
 
 def tokenized():
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # as from version 1 on
+        tokenizer = tokenizer.compile()
     return [tokenizer.encode(" ".join(text.split())).ids[: TOKENS + 1] for text in TEXTS.values()]
 
 
