@@ -5,9 +5,13 @@ import pytest
 
 import unified_frontend as uf
 from tests.backends.cpu.selection import chosen_kernels
+from tests.exporting.programs import example
 from tests.passes.rewriting import as_weight, assert_unchanged, codes, floats, operators
 from tests.seeding import RNG
 from tests.support import assert_same, check, graph_of
+from unified_frontend import plan
+from unified_frontend.backends.cpu import CpuBackend
+from unified_frontend.interop.llvm import this_machine
 from unified_frontend.ir import dims, ops
 from unified_frontend.ir.types import FLOAT32
 from unified_frontend.library.einsum import einsum
@@ -102,8 +106,35 @@ def test_rows_past_the_last_group_are_zeros():
     check(graph, [x, ends], [np.concatenate(parts)], atol=1e-5)
 
 
-def test_a_loop_over_stacked_layers_copies_none():
-    layers, x = floats(3, 80, 80) / 9, floats(7, 80)
+def test_a_kv_cache_before_the_experts_is_still_written_in_place():
+    def step(x, index, cache):
+        cache = ops.scatter(cache, {0: index[0]}, x[0])
+        rows = x + ops.reduce(cache, ops.Fn.ADD, [0])
+        return mixture(lambda index: ops.take(as_weight(EXPERTS), index, 0))(rows, index), cache
+
+    x, index, cache = floats(2, 96), np.array([1, 3]), np.zeros((50, 96), "float32")
+    program = uf.readers.entries.joined({"main": graph_of(step, x, index, cache)}, {"x2": "y1"})
+    steps = plan.plan_calls(
+        CpuBackend(this_machine()).prepare(program).main, owns_state=True
+    ).walk()
+    writes = [x for x in steps if isinstance(x, plan.Call) and x.node.outputs[0].shape == (50, 96)]
+    assert [x.in_place for x in writes] == [True]
+    expected = np.einsum("tnk,tk->tn", EXPERTS[index], x + x[0])
+    assert_same(uf.compile(program)(x, index), [expected], atol=1e-5)
+
+
+def test_an_export_needs_no_allocator(tmp_path):
+    x, index = floats(9, 96), chosen(9)
+    graph = graph_of(mixture(lambda index: ops.take(as_weight(EXPERTS), index, 0)), x, index)
+    expected = [np.einsum("tnk,tk->tn", gathered(EXPERTS, index), x).astype("float32")]
+    uf.export(graph, tmp_path)
+    assert "WORKSPACE_BYTES" in (tmp_path / "model.h").read_text()
+    assert_same(example(tmp_path, [x, index], expected), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("weights", [None, "int8"])
+def test_a_loop_over_stacked_layers_copies_none(weights):
+    layers, x = floats(3, 160, 160) / 13, floats(7, 160)
 
     def network(x):
         def step(carried, rows):
@@ -112,9 +143,10 @@ def test_a_loop_over_stacked_layers_copies_none():
         return ops.scan(step, [x], [as_weight(layers)], len(layers))[0]
 
     graph = graph_of(network, x)
-    assert "indexed_matmul" in chosen_kernels(graph)
+    graph = uf.readers.with_late_options(graph, uf.readers.Options(weights=weights))
+    assert ("compressed" if weights else "indexed_matmul") in chosen_kernels(graph)
     expected = np.tanh(np.tanh(np.tanh(x @ layers[0]) @ layers[1]) @ layers[2])
-    check(graph, [x], [expected], atol=1e-5)
+    check(graph, [x], [expected], atol=0.04 if weights else 1e-5)
 
 
 @pytest.mark.parametrize(

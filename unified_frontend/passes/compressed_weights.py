@@ -39,7 +39,7 @@ _REPEATED = made_by(ops.Reshape, made_by(ops.Expand, var("numbers")).named("repe
 def keep_compressed(graph: EntryGraph) -> EntryGraph:
     """It also spells each `ExpertDot` out, whose matmuls then read the matrices that it kept."""
     gathers = (node for node in graph.body.walk() if node.op == ops.Gather((0,)))
-    tables = [node.inputs[0] for node in gathers if _is_lookup(*node.inputs)]
+    tables = [node.inputs[0] for node in gathers if is_lookup(*node.inputs)]
     graph = Rules(as_loop)(_Keeper(tables).graph(graph))
     return Rules(_gather_rows)(graph)
 
@@ -51,13 +51,13 @@ def _gather_rows(op: ops.Decompress, table: Value, at: ops.Gather, ids: Value) -
     return op(*(at(x, ids) if x.rank else x for x in table.operands)) if is_of_rows else None
 
 
-def _is_large_weight(x: Value) -> bool:
+def is_large_weight(x: Value) -> bool:
     is_float = types.is_float(x.dtype) and types.accumulator(x.dtype) == FLOAT32
     return x.is_constant and is_float and not x.type.at_most(_LARGE - 1)
 
 
-def _is_lookup(table: Value, ids: Value) -> bool:
-    return _is_large_weight(table) and table.rank > 1 and not ids.is_constant
+def is_lookup(table: Value, ids: Value) -> bool:
+    return is_large_weight(table) and table.rank > 1 and not ids.is_constant
 
 
 class _Keeper(Rewriter):
@@ -69,35 +69,31 @@ class _Keeper(Rewriter):
 
     def replace(self, node: Node, inputs: tuple[Value, ...]) -> Value | None:
         match node.op:
-            case ops.Gather((0,)) if _is_lookup(*inputs):
-                return _lookup(*inputs) if inputs[1].type.size != 1 or inputs[0].rank < 3 else None
-            case ops.ExpertDot() as op if _is_large_weight(inputs[1]):
+            case ops.Gather((0,)) as op if is_lookup(*inputs):
+                table, ids = inputs
+                is_stack = table.rank == 3 and ids.type.size == 1
+                return op(_kept_stack(table), ids) if is_stack else _lookup(table, ids)
+            case ops.ExpertDot() as op if is_large_weight(inputs[1]):
                 return op(inputs[0], _kept_stack(inputs[1]), inputs[2])
             case ops.Dot(left, right) as op if not left.batch:
                 a, b = inputs
-                if _is_large_weight(b) and not a.is_constant:
+                if is_large_weight(b) and not a.is_constant:
                     return self._product(op, a, b)
-                if _is_large_weight(a) and not b.is_constant:
+                if is_large_weight(a) and not b.is_constant:
                     swapped = self._product(ops.Dot(right, left), b, a)
                     if swapped is not None:
                         return ops.unswapped(swapped, 0, len(right.free(b.rank)))
         return None
 
     def _product(self, op: ops.Dot, x: Value, weights: Value) -> Value | None:
-        rows = ops.by_role(x.shape, op.left.free(x.rank))
-        columns = ops.by_role(weights.shape, op.right.free(weights.rank))
-        matrix = ops.transpose(weights, op.right.in_order(weights.rank))
-        matrix = ops.reshape(matrix, (dims.product(columns), -1))
+        matrix = weight_matrix(op, weights)
         kept = _decompressed(matrix)
         if kept is None:
             kept = self._tied(matrix)
         if kept is None and (halves := narrowest(matrix)).dtype != matrix.dtype:
             by_depth = ops.stored(ops.transpose(halves, (1, 0)))  # as a product packs it
             kept = ops.transpose(ops.cast(by_depth, x.dtype), (1, 0))
-        if kept is None:
-            return None
-        x = ops.Reshape((*rows, matrix.shape[1]))(ops.transpose(x, op.left.in_order(x.rank)))
-        return ops.Reshape((*rows, *columns))(ops.dot(x, kept, ([-1], [1]), may_round=op.may_round))
+        return None if kept is None else matmul_by_matrix(op, x, weights, kept)
 
     def _tied(self, matrix: Value) -> Value | None:
         """The embedding with the same numbers, which the product then reads where it lies."""
@@ -106,6 +102,21 @@ class _Keeper(Rewriter):
             if table.type == own.type and same_bits(materialize(table), materialize(own)):
                 return ops.cast(ops.stored(table), matrix.dtype)
         return None
+
+
+def weight_matrix(op: ops.Dot, weights: Value) -> Value:
+    """A matmul's right operand as `[columns, depth]`."""
+    columns = ops.by_role(weights.shape, op.right.free(weights.rank))
+    ordered = ops.transpose(weights, op.right.in_order(weights.rank))
+    return ops.reshape(ordered, (dims.product(columns), -1))
+
+
+def matmul_by_matrix(op: ops.Dot, x: Value, weights: Value, matrix: Value) -> Value:
+    """`op(x, weights)`, from a matrix that stands for `weight_matrix(op, weights)`."""
+    rows = ops.by_role(x.shape, op.left.free(x.rank))
+    columns = ops.by_role(weights.shape, op.right.free(weights.rank))
+    x = ops.Reshape((*rows, matrix.shape[1]))(ops.transpose(x, op.left.in_order(x.rank)))
+    return ops.Reshape((*rows, *columns))(ops.dot(x, matrix, ([-1], [1]), may_round=op.may_round))
 
 
 def _lookup(table: Value, ids: Value) -> Value:
@@ -117,14 +128,15 @@ def _lookup(table: Value, ids: Value) -> Value:
 
 def _kept_stack(stack: Value) -> Value:
     """Keep `[matrices, columns, depth]` as small as it is stored."""
-    kept = _decompressed(ops.reshape(stack, (-1, stack.shape[2])))
+    flat = ops.reshape(stack, (-1, stack.shape[2]))
+    kept = _decompressed(stack if stack.made_by(ops.Decompress) else flat)
     if kept is None or (op := kept.made_by(ops.Decompress)) is None:
         return stack
 
     def stacked(x: Value) -> Value:
         stored = x.made_by(ops.Stored)
         assert stored is not None
-        shape = dims.as_ints([*stack.shape[:2], x.shape[1]])
+        shape = dims.as_ints([*stack.shape[:2], x.shape[-1]])
         return stored.converted(TensorType(x.dtype, shape), lambda array: array.reshape(shape))()
 
     return op(*(stacked(x) if x.rank else x for x in kept.operands))

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...errors import ensure
 from ..graph import Composite, Value
 from ..types import INT64, TensorType
-from .checks import unify
-from .control import for_loop
+from .checks import measure, unify
+from .control import While, for_loop
 from .elementwise import Fn, where
 from .indexing import as_index, scatter, take
 from .literals import iota
-from .measuring import as_dims
 from .movement import conform, move_axis
 from .pointwise import cast, full
 from .products import dot
@@ -43,14 +42,17 @@ class ExpertDot(Composite):
 
         def step(i: Value, result: Value) -> Value:
             expert = take(busy_first, i, 0)
-            (size,) = as_dims(take(sizes, expert, 0))
+            (size,) = measure(take(sizes, expert, 0)[None], signed=False)
             rows = take(order, iota(size) + take(starts, expert, 0), 0)
             operands = take(x, rows, 0), take(matrices, expert, 0)
             y = dot(*operands, ([1], [1]), may_round=self.may_round)
             return scatter(result, {0: rows}, y, is_unique=True)
 
         zeros = full((x.shape[0], columns), 0, x.dtype)
-        return for_loop(reduce(1 - is_idle, Fn.ADD), step, [zeros])[0]
+        (result,) = for_loop(reduce(1 - is_idle, Fn.ADD), step, [zeros])
+        loop = result.made_by(While)
+        assert loop is not None
+        return replace(loop, is_one_operator=True).emit(*result.operands)[-1]
 
 
 def expert_dot(x: Value, matrices: Value, experts: Value, *, may_round: bool = False) -> Value:
