@@ -16,11 +16,11 @@ from ..rewrites.tables import LookUp
 from . import (
     attention,
     compressed,
+    eigenvalues,
     fourier,
     matrices,
     products,
     reductions,
-    rotations,
     selection,
     tables,
     windows,
@@ -77,7 +77,8 @@ ALGORITHMS: Mapping[type[Op], AlgorithmKernel] = {
     linalg.HouseholderProduct: AlgorithmKernel(matrices.write_householder_product),
     linalg.Lu: AlgorithmKernel(matrices.write_lu),
     linalg.Substitution: AlgorithmKernel(matrices.write_substitution),
-    spectral.Orthogonalize: AlgorithmKernel(rotations.write_rotations),
+    spectral.Eigensystem: AlgorithmKernel(eigenvalues.write_eigensystem),
+    spectral.SingularSystem: AlgorithmKernel(eigenvalues.write_singular_system),
 }
 
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 from ....codegen.expressions import Int, product
 from ....codegen.kernel import Kernel, Memory
-from ....ir import Node
+from ....ir import Dim, Node
 from ..processor import Cpu
-from ..work import is_large
+from ..work import estimate, is_large
 from .group import strips
 
 
@@ -24,10 +24,15 @@ class AlgorithmWriter:
         """Loop over the batch, giving the operands and then the results, which have these ranks."""
         tensors = [*self.inputs, *self.kernel.outputs]
         batch = tensors[0].shape[: len(tensors[0].shape) - ranks[0]]
-        parallel = is_large(self.node.inputs[0].type.size, 16)
+        is_batched = estimate(*self.node.inputs[0].shape[: len(batch)]) > 1
+        parallel = is_batched and is_large(self.node.inputs[0].type.size, 16)
         with self.kernel.loop(product(batch), parallel=parallel) as item:
             pairs = zip(tensors, ranks, strict=True)
             yield [x.reshaped([-1, *x.shape[len(x.shape) - n :]]).row(item) for x, n in pairs]
+
+    def splits_matrix(self, *work: Dim) -> bool:
+        """Whether threads share a step of so much work on one matrix. They share a batch instead."""
+        return estimate(*self.node.inputs[0].shape[:-2]) == 1 and is_large(*work)
 
     def copy(self, source: Memory, target: Memory, length: Int) -> None:
         count = self.cpu.lanes(self.node.inputs[0].dtype.itemsize)
