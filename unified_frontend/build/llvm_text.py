@@ -28,6 +28,9 @@ def corrected(text: str, target: Target) -> str:
         # Aligning the stack would take a register, and unwinding would link a library.
         text = re.sub(r", align (16|32|64|128)\b", ", align 8", text)
         text = re.sub(r"^(attributes #\d+ = \{)", r"\1 nounwind", text, flags=re.MULTILINE)
+    elif target.architecture == "x86_64":
+        # TVM aligns arrays on the stack to 16 bytes, so wider vectors would span two cache lines.
+        text = re.sub(r"(= alloca \w+, i\d+ \d\d+), align 16\b", r"\1, align 64", text)
     return _with_right_halves(text, target)
 
 
