@@ -79,7 +79,7 @@ def test_qr(data):
 @examples(3)
 def test_singular_values(data):
     a = matrices(data, 40, data.draw(st.integers(1, 40)))
-    u, s, vh = run(data, "orthogonalize", lambda a: spectral.svd(a, full=False), a, open_axes=[0])
+    u, s, vh = run(data, "singular_system", lambda a: spectral.svd(a, full=False), a, open_axes=[0])
     assert_close([s, u * s[:, None] @ vh], [np.linalg.svd(a, compute_uv=False), a])
 
 
@@ -112,6 +112,14 @@ def test_top_k_keeps_ties_in_order(data):
     x = np.ascontiguousarray(np.moveaxis(x, 0, axis))
     _, positions = run(data, "least", lambda x: ops.top_k(x, k, axis, largest=largest), x)
     assert_same([positions], [np.moveaxis(expected, 0, axis)])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_radix_sort_orders_every_byte_and_keeps_ties(dtype):
+    model = runner(graph_of(lambda x: ops.argsort(x, 0), (dtype, [dims.symbol("n")])), "compile")
+    wide = RNG.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, 300, dtype, endpoint=True)
+    for x in wide[:20], np.tile(wide, 3), wide % 7, wide << 24, 0 * wide:
+        assert_same(model(x), [np.argsort(x, stable=True)])
 
 
 @pytest.mark.parametrize("fn", [Fn.MAX, Fn.MIN])

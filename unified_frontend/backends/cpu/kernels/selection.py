@@ -30,6 +30,7 @@ from .algorithm_writer import AlgorithmWriter
 from .shuffles import in_any_lane
 
 _FEW = 32  # up to so many are kept in order. Of more, twice as many are gathered and then sorted
+_FEWEST_PER_BYTE = 16  # keys for each of their bytes, from which a radix sort is faster
 
 
 class _Candidates:
@@ -39,6 +40,7 @@ class _Candidates:
         kernel = self.kernel = writer.kernel
         self.room, self.lanes = kernel.let(room), writer.cpu.lanes(dtype.itemsize)
         self.keys, self.positions = (kernel.scratch(t, 2 * self.room + 1) for t in (dtype, INT32))
+        self._most, self._key_bytes = room, dtype.itemsize
         self.count, self.start = kernel.variable(0), kernel.variable(0)
 
     def gather(
@@ -79,7 +81,43 @@ class _Candidates:
         return scalars.cast(self.positions[self.start.value + rank], "int64")
 
     def sort(self) -> None:
-        """A stable merge sort, from the bottom up."""
+        """Sort stably: many keys by their digits, and a few by merging."""
+        fewest = _FEWEST_PER_BYTE * self._key_bytes
+        if isinstance(self._most, int) and self._most < fewest:
+            return self._merge_sort()
+        with self.kernel.when(self.count.value < fewest):
+            self._merge_sort()
+        with self.kernel.otherwise(), self.kernel.loop(self._key_bytes) as place:
+            return self._sort_by_byte(place)
+
+    def _sort_by_byte(self, place: Int) -> None:
+        """One pass of a radix sort, which goes from the lowest byte up."""
+        kernel, start, count = self.kernel, self.start.value, self.count.value
+        sign = kernel.let(tirx.Select(int64(place) < self._key_bytes - 1, int64(0), int64(128)))
+        ranks, zero = kernel.scratch(INT32, 256), scalars.number(0, INT32)
+
+        def digit(i: Int) -> Expr:
+            shifted = scalars.cast(self.keys[i], "int64") >> int64(place * 8)
+            return kernel.let(shifted & int64(255) ^ sign)
+
+        with kernel.loop(256) as i:
+            ranks[i] = zero
+        with kernel.loop(count, start=start) as i:
+            ranks[digit(i)] += 1
+        with kernel.when(scalars.cast(ranks[digit(start)], "int64") < count):  # or all are alike
+            total = kernel.variable(zero)
+            with kernel.loop(256) as i:
+                size = kernel.let(ranks[i])
+                ranks[i], total.value = total.value, total.value + size
+            with kernel.loop(count, start=start) as i:
+                own = digit(i)
+                rank = kernel.let(ranks[own])
+                ranks[own], at = rank + 1, self.room - start + scalars.cast(rank, "int64")
+                self.keys[at], self.positions[at] = self.keys[i], self.positions[i]
+            self.start.value = self.room - start
+
+    def _merge_sort(self) -> None:
+        """Merge from the bottom up."""
         kernel, run = self.kernel, self.kernel.variable(1)
         with kernel.repeat_while(run.value < self.count.value):
             with kernel.loop(ceil_divided(self.count.value, 2 * run.value)) as pair:
