@@ -27,6 +27,7 @@ from .expressions import (
     plus,
     product,
     ravel,
+    shuffle,
     size_expression,
     splat,
     unravel,
@@ -137,6 +138,9 @@ class Memory:
         return self[ravel(index, self.shape)]
 
     def __getitem__(self, offset: Position) -> Expr:
+        if isinstance(offset, Lanes) and is_int(offset.stride, -1):  # TVM would load lane by lane
+            forwards = self[Lanes(offset.base - (offset.count - 1), offset.count)]
+            return shuffle([forwards], reversed(range(offset.count)))
         element = tirx.BufferLoad(self.flat, [int64(plus(offset, self.start))])
         if not self.is_boolean:
             return element
@@ -184,7 +188,7 @@ class Kernel(Scope):
 
     def __init__(self, outputs: Sequence[TensorType], *, threaded: bool = False) -> None:
         super().__init__()
-        self._threaded = threaded
+        self.is_threaded = threaded
         self._blocks: list[list[Any]] = [[]]
         self._operands: list[Argument] = []
         self._inputs: list[tuple[TensorType, Memory]] = []
@@ -251,14 +255,14 @@ class Kernel(Scope):
             yield start
             return
         i = tirx.Var("i", "int64")
-        kind = tirx.ForKind.PARALLEL if parallel and self._threaded else tirx.ForKind.SERIAL
+        kind = tirx.ForKind.PARALLEL if parallel and self.is_threaded else tirx.ForKind.SERIAL
         with self._nested(lambda body: tirx.For(i, int64(0), int64(count), kind, body)):
             yield i + start
 
     @contextmanager
     def loops(self, shape: Sequence[Int], *, parallel: bool = False) -> Iterator[list[Int]]:
         """Every index of a shape. Threads share out as many leading axes as give them enough."""
-        shared = _shared_axes(shape) if parallel and self._threaded else 0
+        shared = _shared_axes(shape) if parallel and self.is_threaded else 0
         with ExitStack() as stack:
             task = stack.enter_context(self.loop(product(shape[:shared]), parallel=True))
             index = [self.let(i) for i in unravel(task, shape[:shared])]

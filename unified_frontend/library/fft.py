@@ -44,10 +44,12 @@ def rfft(x: Value, axis: int) -> Value:
 
 def irfft(x: Value, axis: int, length: Dim) -> Value:
     """The real signal of this length whose `rfft` is at the start of `x`."""
-    x, k = ops.move_axis(as_complex(x), axis, -1), ops.iota(length)
-    half = ops.take(x, Fn.MIN(k, -k + length), -1)
-    spectrum = ops.where(k * 2 > length, conjugate(half), half)
-    return ops.move_axis(Fn.REAL(fft(spectrum, -1, inverse=True)), -1, axis)
+    x, axis = as_complex(x), ops.normalize_axis(axis, x.rank)
+    count = dims.minimum(length // 2 + 1, length)
+    ops.require_at_least(x.shape[axis], count, f"too few frequencies for a length of {length}")
+    mirrored = ops.reverse(ops.slice_axis(x, axis, 1, length - count), [axis])
+    spectrum = ops.concat([ops.slice_axis(x, axis, 0, count), conjugate(mirrored)], axis)
+    return Fn.REAL(fft(spectrum, axis, inverse=True))
 
 
 def _root(power: Value, order: Operand, sign: int, dtype: DType) -> Value:

@@ -38,29 +38,39 @@ class Border(Enum):
 def pad_border(x: Value, low: Sequence[Dim], high: Sequence[Dim], border: Border) -> Value:
     """Negative padding crops, and does so before anything is added."""
     ensure(len(low) == len(high) == x.rank, f"the padding does not fit {x.type}")
-    for axis, (before, after) in enumerate(zip(low, high, strict=True)):
-        if before == after == 0:
-            continue
-        if (mirrored := _mirrored(x, axis, before, after, border)) is not None:
-            x = mirrored
-            continue
-        skipped = dims.maximum(-before, 0)
-        length = x.shape[axis] - skipped - dims.maximum(-after, 0)
-        count = before + x.shape[axis] + after
-        ops.require_sizes([count])
-        ops.require_at_least(length, dims.minimum(count, 1), "an empty axis has nothing to repeat")
-        index = border.fold(ops.iota(count) - (before + skipped), length) + skipped
-        x = ops.take(x, index, axis)
-    return x
+    sides = [(a, *pair) for a, pair in enumerate(zip(low, high, strict=True)) if pair != (0, 0)]
+    if not sides:
+        return x
+    # The other axes gather whole rows of each piece, so that two axes take one pass over memory.
+    *others, last = sides
+    pieces = _pieces(x, *last, border)
+    for axis, before, after in others:
+        index = _sources(x.shape[axis], before, after, border, 0, before + x.shape[axis] + after)
+        pieces = [ops.take(piece, index, axis) for piece in pieces]
+    return ops.concat(pieces, last[0])
 
 
-def _mirrored(x: Value, axis: int, before: Dim, after: Dim, border: Border) -> Value | None:
-    """A short reflection as slices, which copy whole vectors and follow a change of layout."""
-    gap, length = int(border is Border.REFLECT), x.shape[axis]
-    if border not in (Border.REFLECT, Border.SYMMETRIC) or not dims.are_counts(before, after):
-        return None
-    if not dims.at_least(length - gap, dims.maximum(before, after)):
-        return None
+def _pieces(x: Value, axis: int, before: Dim, after: Dim, border: Border) -> list[Value]:
+    """Pad one axis. Unless that may crop, the middle piece is `x`, which needs no indices."""
+    length, gap = x.shape[axis], int(border is Border.REFLECT)
+
+    def gathered(start: Dim, count: Dim) -> Value:
+        return ops.take(x, _sources(length, before, after, border, start, count), axis)
+
+    if not dims.are_counts(before, after):
+        return [gathered(0, before + length + after)]
+    is_mirror = border in (Border.REFLECT, Border.SYMMETRIC)
+    if not is_mirror or not dims.at_least(length - gap, dims.maximum(before, after)):
+        return [gathered(0, before), x, gathered(before + length, after)]
     head = ops.slice_axis(x, axis, gap, before)
     tail = ops.slice_axis(x, axis, length - gap - after, after)
-    return ops.concat([ops.reverse(head, [axis]), x, ops.reverse(tail, [axis])], axis)
+    return [ops.reverse(head, [axis]), x, ops.reverse(tail, [axis])]
+
+
+def _sources(length: Dim, before: Dim, after: Dim, border: Border, start: Dim, count: Dim) -> Value:
+    """Find where `count` elements of a padded axis come from, from `start` on."""
+    skipped, total = dims.maximum(-before, 0), before + length + after
+    kept = length - skipped - dims.maximum(-after, 0)
+    ops.require_sizes([total])
+    ops.require_at_least(kept, dims.minimum(total, 1), "an empty axis has nothing to repeat")
+    return border.fold(ops.iota(count) + (start - before - skipped), kept) + skipped
