@@ -20,7 +20,7 @@ class Builder(Trace):
     ) -> tuple[Value, ...]:
         """`original` is a node that this one may be a copy of, whose types it then takes."""
         key = (op, inputs)
-        if op.is_foldable and (known := self.facts.results.get(key)) is not None:
+        if op.is_repeatable and (known := self.facts.results.get(key)) is not None:
             return known
         operands = [value.type for value in inputs]
         if original and op is original.op and operands == [x.type for x in original.inputs]:
@@ -37,7 +37,7 @@ class Builder(Trace):
 
     def adopt(self, node: Node) -> tuple[Value, ...]:
         """Add a node of another graph as it is. Its inputs are in this one too."""
-        if node.op.is_foldable:
+        if node.op.is_repeatable:
             known = self.facts.results.setdefault((node.op, node.inputs), node.outputs)
             if known is not node.outputs:
                 return known

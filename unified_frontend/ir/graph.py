@@ -72,6 +72,11 @@ class Op:
     """A result may be in the memory of something that it reads."""
 
     @property
+    def is_repeatable(self) -> bool:
+        """Equal operands give equal results, so that two such nodes are one."""
+        return self.is_foldable
+
+    @property
     def only_moves(self) -> bool:
         """Each element of the result is a copy of one of the operands', whatever its type."""
         return False
@@ -172,6 +177,10 @@ class Algorithm(Composite):
     """A composite of many steps, such as a factorization, which nothing fuses with or folds."""
 
     is_foldable = False
+
+    @property
+    def is_repeatable(self) -> bool:
+        return True
 
     def on(self, *inputs: Value) -> Sequence[Value]:
         """Apply the algorithm. It stays one node only on floats of 32 or 64 bits."""

@@ -71,7 +71,7 @@ def _tall_svd(a: Value, full: bool) -> Sequence[Value]:
         q = linalg.householder_product(_with_columns(factors, height if full else width), scales)
         u = ops.matmul(ops.slice_axis(q, -1, 0, width), transposed(left))
         if full:
-            u = ops.concat([u, ops.slice_axis(q, -1, width, height)], -1)
+            u = ops.concat([u, ops.slice_axis(q, -1, width, height - width)], -1)
     return ops.cast(u, a.dtype), ops.cast(s * scale[..., 0], real(a).dtype), ops.cast(vh, a.dtype)
 
 

@@ -31,7 +31,7 @@ class AlgorithmWriter:
             yield [x.reshaped([-1, *x.shape[len(x.shape) - n :]]).row(item) for x, n in pairs]
 
     def splits_matrix(self, *work: Dim) -> bool:
-        """Whether threads share a step of so much work on one matrix. They share a batch instead."""
+        """Whether threads share so much work on one matrix. Given a batch, they share that."""
         return estimate(*self.node.inputs[0].shape[:-2]) == 1 and is_large(*work)
 
     def copy(self, source: Memory, target: Memory, length: Int) -> None:

@@ -18,9 +18,9 @@ from tvm import tirx
 from ....codegen import scalars
 from ....codegen.expressions import Expr, Int, int64
 from ....codegen.kernel import Kernel, Memory, Variable
+from ....ir import Fn
 from ....ir.types import INT64
 from ....library import spectral
-from ....ir import Fn
 from .algorithm_writer import AlgorithmWriter
 from .orthogonal import LOGGED_SWEEPS, WIDTH, Basis, number, zeros
 from .reductions import across_lanes
@@ -85,7 +85,7 @@ class _Band:
 
 
 def _wilkinson_shift(kernel: Kernel, upper: Expr, beside: Expr, lower: Expr) -> Expr:
-    """The eigenvalue of a symmetric 2×2 matrix that is nearer to its last element."""
+    """The eigenvalue of a symmetric 2 by 2 matrix that is nearer to its last element."""
     gap, square = kernel.let((upper - lower) * number(0.5)), kernel.let(beside * beside)
     root = kernel.let(tirx.sqrt(gap * gap + square))
     return kernel.let(lower - square / scalars.select(gap < number(0), gap - root, gap + root))
@@ -174,7 +174,11 @@ def _bidiagonalize(left: Basis, right: Basis, band: _Band) -> None:
     kernel = band.kernel
     line, x, y = (zeros(kernel, band.size) for _ in range(3))
     with kernel.loop(band.size) as k:
-        u, earlier_u, earlier_v = left.reflection(k), left.reflection(k - 1), right.reflection(k - 1)
+        u, earlier_u, earlier_v = (
+            left.reflection(k),
+            left.reflection(k - 1),
+            right.reflection(k - 1),
+        )
         right.read_row(k, [(earlier_v, x)], line)
         band.diagonal[k] = left.find_reflection(k, k, line)
         with kernel.when(int64(k + 1) < band.size):
@@ -200,7 +204,9 @@ def _shifted_sweep(
 ) -> None:
     """Golub and Kahan's step, which is the symmetric one on `BᵀB` without forming it."""
     kernel, diagonal, above = band.kernel, band.diagonal, band.above
-    upper, lower = (diagonal[i] * diagonal[i] + above[i - 1] * above[i - 1] for i in (last - 1, last))
+    upper, lower = (
+        diagonal[i] * diagonal[i] + above[i - 1] * above[i - 1] for i in (last - 1, last)
+    )
     shift = _wilkinson_shift(kernel, upper, diagonal[last - 1] * above[last - 1], lower)
     own, beside = kernel.variable(diagonal[first]), kernel.variable(above[first])
     kept = kernel.variable(own.value * own.value - shift)

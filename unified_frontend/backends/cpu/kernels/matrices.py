@@ -13,12 +13,27 @@ import numpy as np
 from tvm import tirx
 
 from ....codegen import scalars
-from ....codegen.expressions import Expr, Int, ceil_divided, greatest, int64, lanes, least, splat
+from ....codegen.expressions import (
+    Expr,
+    Int,
+    Position,
+    ceil_divided,
+    divided,
+    greatest,
+    int64,
+    is_int,
+    lane_count,
+    lanes,
+    least,
+    splat,
+)
 from ....codegen.kernel import Memory
 from ....codegen.sequential import outranks
 from ....ir import Fn
 from ....library import linalg
 from .algorithm_writer import AlgorithmWriter
+from .group import strips
+from .reductions import Accumulator
 from .tiles import Arithmetic, Tile
 
 _BLOCK = 16  # rows
@@ -41,6 +56,7 @@ class _Matrix:
                 self.at.store([i, lanes(j * _BLOCK, _BLOCK)], self.number(0))
             writer.copy(source.row(i), self.at.row(i), self.columns)
         self._writer = writer
+        self._is_threaded = writer.splits_matrix(writer.node.outputs[0].type.size)
 
     def number(self, value: float) -> Expr:
         return scalars.number(value, self.dtype)
@@ -61,7 +77,8 @@ class _Matrix:
     ) -> None:
         """From column `left` on, row i loses `coefficient(i, j)` times each row j of `by`."""
         kernel, (top, bottom), height = self.kernel, rows, self.tile.rows
-        with self._strips(left) as column, kernel.loop(ceil_divided(bottom - top, height)) as block:
+        columns, blocks = self._strips(left, self._is_threaded), ceil_divided(bottom - top, height)
+        with columns as column, kernel.loop(blocks) as block:
             first = kernel.let(top + block * height)
             numbers = [kernel.let(least(first + i, bottom - 1)) for i in range(height)]
             totals = self._products(numbers, column, by, coefficient)
@@ -80,9 +97,10 @@ class _Matrix:
                 self.at.store([row, at], self.at([row, at]) / divisor)
 
     @contextmanager
-    def _strips(self, left: Int) -> Iterator[Int]:
+    def _strips(self, left: Int, parallel: bool = False) -> Iterator[Int]:
         width = self.tile.columns
-        with self.kernel.loop(ceil_divided(greatest(self.columns - left, 0), width)) as number:
+        count = ceil_divided(greatest(self.columns - left, 0), width)
+        with self.kernel.loop(count, parallel=parallel) as number:
             yield self.kernel.let(left + number * width)
 
     def _products(
@@ -189,84 +207,122 @@ def _eliminate_in_panel(lu: _Matrix, k: Int, start: Int) -> None:
 
 
 class _Reflections:
-    """Householder's vectors, each with a 1 at its own place, and the strip that they act on."""
+    """Householder's vectors, and the strips of columns that they act on.
+
+    A vector has a 1 at its own place, and a 0 before that.
+    """
 
     def __init__(self, writer: AlgorithmWriter, shape: Sequence[Int], scales: Memory) -> None:
         self.kernel, self.dtype, self.scales = writer.kernel, writer.node.inputs[0].dtype, scales
         (self.rows, self.columns), (self.count,) = shape, scales.shape
         self.tile = Tile.choose(writer.cpu, Arithmetic(self.dtype), 1, self.columns)
+        self.strips = ceil_divided(self.columns, self.tile.columns)
         self.vectors = self.kernel.scratch(self.dtype, self.count, self.rows)
-        self.strip = self.kernel.scratch(self.dtype, self.rows, self.tile.columns)
+        self.is_threaded = writer.splits_matrix(writer.node.inputs[0].type.size, 4)
 
-    @contextmanager
-    def strips(self) -> Iterator[tuple[Int, Int, Int]]:
-        """Loop over strips of zeros, giving each one's first column, width and reflections."""
-        kernel, width = self.kernel, self.tile.columns
-        with kernel.loop(ceil_divided(self.columns, width)) as number:
-            with kernel.loop(self.rows) as i:
-                for at in self.tile.vectors(0):
-                    self.strip.store([i, at], scalars.number(0, self.dtype))
-            first = kernel.let(number * width)
-            present = kernel.let(least(self.columns - first, width))
-            yield first, present, kernel.let(least(first + width, self.count))
+    def bounds(self, number: Int) -> tuple[Int, Int, Int]:
+        """A strip's first column, its width, and the number of reflections up to its end."""
+        let, width = self.kernel.let, self.tile.columns
+        first = let(number * width)
+        return first, let(least(self.columns - first, width)), let(least(first + width, self.count))
 
-    def apply(self, k: Int) -> None:
-        kernel, strip, vector = self.kernel, self.strip, self.vectors.row(k)
-        places, zero = self.tile.vectors(0), scalars.number(0, self.dtype)
-        sums = [kernel.variable(splat(zero, count)) for count in self.tile.widths]
-        with kernel.loop(self.rows - k, start=k) as i:
-            for total, at in zip(sums, places, strict=True):
-                total.value = strip([i, at]) * vector[i] + total.value
-        shares = [kernel.let(total.value * self.scales[k]) for total in sums]
-        with kernel.loop(self.rows - k, start=k) as i:
-            element = kernel.let(vector[i])
-            for share, at in zip(shares, places, strict=True):
-                strip.store([i, at], strip([i, at]) - share * element)
+    def clear(self, strip: Memory) -> None:
+        with self.kernel.loop(self.rows) as i:
+            for at in self.tile.vectors(0):
+                strip.store([i, at], scalars.number(0, self.dtype))
+
+    def start_vector(self, k: Int) -> None:
+        for place, value in (greatest(k - 1, 0), 0), (k, 1):
+            self.vectors.store([k, place], scalars.number(value, self.dtype))
+
+    def apply(self, strip: Memory, first: Int, count: Int, direction: int = 1) -> None:
+        """Apply one or more reflections in a row. Each pass ends one, and starts the next."""
+        kernel, zero = self.kernel, scalars.number(0, self.dtype)
+        shares = [kernel.variable(splat(zero, width)) for width in self.tile.widths]
+
+        def sweep(top: Int, ending: Int | None, starting: Int | None) -> None:
+            sums = [kernel.variable(splat(zero, width)) for width in self.tile.widths]
+            with kernel.loop(self.rows - top, start=top) as i:
+                old, new = (
+                    k if k is None else kernel.let(self.vectors([k, i])) for k in (ending, starting)
+                )
+                for share, total, at in zip(shares, sums, self.tile.vectors(0), strict=True):
+                    element = kernel.variable(strip([i, at]))
+                    if old is not None:
+                        element.value -= share.value * old
+                        strip.store([i, at], element.value)
+                    if new is not None:
+                        total.value = element.value * new + total.value
+            if starting is not None:
+                for share, total in zip(shares, sums, strict=True):
+                    share.value = total.value * self.scales[starting]
+
+        sweep(first, None, first)
+        if not is_int(count, 1):
+            with kernel.loop(count - 1) as step:
+                k = kernel.let(first + step * direction)
+                sweep(k + min(direction, 0), k, k + direction)
+        last = kernel.let(first + (count - 1) * direction)
+        sweep(last, last, None)
 
 
 def write_householder(writer: AlgorithmWriter, _: linalg.Householder) -> None:
     kernel = writer.kernel
     with writer.matrices(2, 2, 1) as (a, result, scales):
         qr = _Reflections(writer, a.shape, scales)
-        with qr.strips() as (first, width, count):
+        matrix = kernel.scratch(qr.dtype, qr.strips, qr.rows, qr.tile.columns)
+        with kernel.loop(qr.strips) as number:
+            strip, (first, width, _count) = matrix.row(number), qr.bounds(number)
+            qr.clear(strip)
             with kernel.loop(qr.rows) as i:
-                writer.copy(a.row(i).shifted(first), qr.strip.row(i), width)
-            with kernel.loop(count) as k:
-                with kernel.when(int64(k) >= first):
-                    _find_reflection(qr, k, k - first, result)
-                qr.apply(k)
+                writer.copy(a.row(i).shifted(first), strip.row(i), width)
+        with kernel.loop(qr.strips) as number:
+            strip, (first, width, count) = matrix.row(number), qr.bounds(number)
             done = kernel.let(greatest(count - first, 0))
+            with kernel.loop(done, start=first) as k:
+                _find_reflection(qr, strip, k, k - first, result)
+                qr.apply(strip, k, 1)
             with kernel.loop(qr.rows) as i:
-                rest = qr.strip.row(i).shifted(done), result.row(i).shifted(first + done)
+                rest = strip.row(i).shifted(done), result.row(i).shifted(first + done)
                 writer.copy(*rest, width - done)
+            later = kernel.loop(qr.strips - number - 1, start=number + 1, parallel=qr.is_threaded)
+            with kernel.when(int64(done) > 0), later as other:
+                qr.apply(matrix.row(other), first, done)
 
 
-def _find_reflection(qr: _Reflections, k: Int, column: Int, result: Memory) -> None:
+def _find_reflection(qr: _Reflections, strip: Memory, k: Int, column: Int, result: Memory) -> None:
     """The one that clears a column of the strip below row `k`. That column is then final."""
     kernel, vector, let = qr.kernel, qr.vectors.row(k), qr.kernel.let
     zero, one = (scalars.number(n, qr.dtype) for n in (0, 1))
-    head, peak = let(qr.strip([k, column])), kernel.variable(zero)
-    with kernel.loop(qr.rows - k - 1, start=k + 1) as i:
-        vector[i] = qr.strip([i, column])
-        peak.value = scalars.combine(kernel, Fn.MAX, peak.value, tirx.abs(vector[i]))
-    tiny = scalars.number(np.finfo(qr.dtype).tiny, qr.dtype)
+    head, below, count = let(strip([k, column])), vector.shifted(k + 1), qr.tile.widths[0]
+
+    def each_below(body: Callable[[Position], None]) -> None:
+        strips(kernel, qr.rows - k - 1, body, count)
+
+    with kernel.loop(qr.rows - k - 1) as i:
+        below[i] = strip([k + 1 + i, column])
+    sizes, squares = (Accumulator(kernel, fn, zero, count) for fn in (Fn.MAX, Fn.ADD))
+    each_below(lambda i: sizes.add(tirx.abs(below[i]), lane_count(i)))
+    peak, tiny = sizes.total(), scalars.number(np.finfo(qr.dtype).tiny, qr.dtype)
     # In this unit no square overflows, and a subnormal column keeps all its digits.
-    unit = let(tirx.Max(tirx.Max(tirx.abs(head), tiny), peak.value))
-    first = let(head / unit)
-    squares = kernel.variable(first * first)
-    with kernel.loop(qr.rows - k - 1, start=k + 1) as i:
-        vector[i] = ratio = let(vector[i] / unit)
-        squares.value = ratio * ratio + squares.value
-    is_done, norm = let(tirx.EQ(peak.value, zero)), let(tirx.sqrt(squares.value))
+    unit = let(tirx.Max(tirx.Max(tirx.abs(head), tiny), peak))
+
+    def measure(i: Position) -> None:
+        below[i] = ratio = let(below[i] / unit)
+        squares.add(ratio * ratio, lane_count(i))
+
+    each_below(measure)
+    first, is_done = let(head / unit), let(tirx.EQ(peak, zero))
+    norm = let(tirx.sqrt(first * first + squares.total()))
     length = let(scalars.select(head < zero, norm, zero - norm))
-    top = let(scalars.select(is_done, head, length * unit))
-    qr.scales[k], vector[k] = scalars.select(is_done, zero, (length - first) / length), one
+    qr.scales[k] = scalars.select(is_done, zero, (length - first) / length)
+    qr.start_vector(k)
     divisor = let(scalars.select(is_done, one, first - length))
+    each_below(lambda i: below.store([i], below[i] / divisor))
     with kernel.loop(k) as i:
-        result.store([i, k], qr.strip([i, column]))
-    result.store([k, k], top)
+        result.store([i, k], strip([i, column]))
+    result.store([k, k], scalars.select(is_done, head, length * unit))
     with kernel.loop(qr.rows - k - 1, start=k + 1) as i:
-        vector[i] = vector[i] / divisor
         result.store([i, k], vector[i])
 
 
@@ -274,15 +330,19 @@ def write_householder_product(writer: AlgorithmWriter, _: linalg.HouseholderProd
     kernel = writer.kernel
     with writer.matrices(2, 1, 2) as (a, scales, result):
         qr = _Reflections(writer, a.shape, scales)
-        one = scalars.number(1, qr.dtype)
         with kernel.loop(qr.count) as k:
-            qr.vectors.store([k, k], one)
+            qr.start_vector(k)
             with kernel.loop(qr.rows - k - 1, start=k + 1) as i:
                 qr.vectors.store([k, i], a([i, k]))
-        with qr.strips() as (first, width, count):
+        with kernel.loop(qr.strips, parallel=qr.is_threaded) as task:
+            # Later strips take more reflections, so the tasks come from both ends in turn.
+            half, is_odd = divided(task, 2)
+            first, width, count = qr.bounds(half + is_odd * (qr.strips - 1 - 2 * half))
+            strip = kernel.scratch(qr.dtype, qr.rows, qr.tile.columns)
+            qr.clear(strip)
             with kernel.loop(least(width, qr.rows - first)) as j:
-                qr.strip.store([first + j, j], one)
-            with kernel.loop(count) as step:
-                qr.apply(kernel.let(count - 1 - step))
+                strip.store([first + j, j], scalars.number(1, qr.dtype))
+            with kernel.when(int64(count) > 0):
+                qr.apply(strip, count - 1, count, direction=-1)
             with kernel.loop(qr.rows) as i:
-                writer.copy(qr.strip.row(i), result.row(i).shifted(first), width)
+                writer.copy(strip.row(i), result.row(i).shifted(first), width)

@@ -54,9 +54,11 @@ class Basis:
         self._is_threaded = writer.splits_matrix(writer.node.inputs[0].type.size, 4)
         self._are_steps_threaded = writer.splits_matrix(writer.node.inputs[0].type.size)
         self._strips = zeros(kernel, self._count, size, WIDTH)
-        with kernel.loop(self._count) as strip, kernel.loop(size) as i:
-            with kernel.loop(least(size - strip * WIDTH, WIDTH)) as j:
-                self._strips.store([strip, i, j], element(i, strip * WIDTH + j))
+        with (
+            kernel.loops([self._count, size]) as (strip, i),
+            kernel.loop(least(size - strip * WIDTH, WIDTH)) as j,
+        ):
+            self._strips.store([strip, i, j], element(i, strip * WIDTH + j))
         self._reflections = zeros(kernel, size + 1, size)
         self._rotations = kernel.scratch(FLOAT64, LOGGED_SWEEPS, size, 2)
 
@@ -72,7 +74,7 @@ class Basis:
             yield self._strips.row(strip), lanes(strip * WIDTH, WIDTH)
 
     def find_reflection(self, step: Int, first: Int, vector: Memory) -> Expr:
-        """Store the reflection that clears a vector after `first`, and give what it leaves there."""
+        """Store the reflection that clears a vector after `first`. Give what it leaves there."""
         kernel, let, found = self.kernel, self.kernel.let, self.reflection(step)
         squares = kernel.variable(splat(number(0), WIDTH))
         with self.columns(first) as (_, at):
@@ -125,8 +127,13 @@ class Basis:
                 strip.store([i, _ROW], scalars.select(is_diagonal, number(1), number(0)))
             share = kernel.variable(splat(number(0), WIDTH))
             with kernel.loop(self.size) as step:  # The last reflection is always zero.
-                update, first = (self.reflection(step - 1), share.value), tirx.max(int64(step) - 1, 0)
-                share.value = self._update_and_project(strip, first, [update], self.reflection(step))
+                update, first = (
+                    (self.reflection(step - 1), share.value),
+                    tirx.max(int64(step) - 1, 0),
+                )
+                share.value = self._update_and_project(
+                    strip, first, [update], self.reflection(step)
+                )
 
     def find_rotation(self, sweep: Int, row: Int, x: Expr, y: Expr) -> tuple[Expr, Expr, Expr]:
         """Log the rotation of this row and the next that clears `y`.
