@@ -9,7 +9,7 @@ from typing import Any
 from tvm import tirx
 
 from ..errors import UnsupportedError
-from ..ir import Fn, Node, Op, Region, Value, literal, ops, types
+from ..ir import Fn, Node, Op, Region, TensorType, Value, literal, ops, types
 from . import scalars
 from .expressions import (
     Element,
@@ -18,6 +18,7 @@ from .expressions import (
     Point,
     ceil_divided,
     dtype_of,
+    greatest,
     int64,
     least,
     product,
@@ -26,10 +27,12 @@ from .expressions import (
 from .formulas import Formula, fixed_element, has_formula, indexed_position, padded_element
 from .kernel import Kernel, Launch, Memory, kernel_name
 
+_LINES_PER_TASK = 256
+
 
 def sequential_kernel(
     node: Node,
-    kernel_type: type[Kernel] = Kernel,
+    kernel_type: Callable[[Sequence[TensorType]], Kernel] = Kernel,
     algorithm: Callable[[Any, Writer], None] | None = None,
     *,
     in_place: bool = False,
@@ -170,7 +173,12 @@ def _by_rows(op: ops.Cumulative, writer: Writer) -> None:
     shape = [product(shape[: op.axis]), shape[op.axis], product(shape[op.axis + 1 :])]
     x, totals = (tensor.reshaped(shape) for tensor in (*writer.inputs, *kernel.outputs))
     identity = scalars.number(op.fn.identity(dtype), dtype)
-    with kernel.loops(shape) as (outer, i, inner):
+    width = _LINES_PER_TASK if kernel.is_threaded else greatest(shape[2], 1)
+    with (
+        kernel.loops([shape[0], ceil_divided(shape[2], width)], parallel=True) as (outer, task),
+        kernel.loop(shape[1]) as i,
+        kernel.loop(least(shape[2] - task * width, width), start=task * width) as inner,
+    ):
         before = tirx.if_then_else(int64(i) > 0, totals([outer, i - 1, inner]), identity)
         totals.store(
             [outer, i, inner],
@@ -211,9 +219,8 @@ def outranks(fn: Fn, a: Expr, b: Expr) -> Expr:
 def _(op: ops.ArgSort, writer: Writer) -> None:
     """A bottom-up merge sort, between the two halves of a scratch buffer."""
     kernel, (others, length, at) = writer.kernel, writer.lines(op.axis)
-    order = kernel.scratch("int64", 2, length)
-
-    with kernel.loops(others) as line:
+    with kernel.loops(others, parallel=True) as line:
+        order = kernel.scratch("int64", 2, length)
         with kernel.loop(length) as i:
             order[i] = int64(i)
         run, half = kernel.variable(1), kernel.variable(0)

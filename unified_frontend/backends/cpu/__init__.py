@@ -13,12 +13,15 @@ from ...codegen.tensor_expressions import TensorExpressions
 from ...ir import Algorithm, ops
 from ..backend import Backend
 from . import kernels
+from .kernels.sequential import sequential_kernel
 from .processor import Cpu
 from .rewrites.fusion import fuse
+from .rewrites.hashes import unroll_hashes
 from .rewrites.integer_products import integer_products
 from .rewrites.masks import trust_masked_keys
 from .rewrites.panels import compressed_panels
 from .rewrites.products import standard_products
+from .rewrites.repeats import repeats_as_broadcasts
 from .rewrites.requantize import requantize_passes
 from .rewrites.rows import long_rows
 from .rewrites.selection import partial_sorts, vector_selection
@@ -62,6 +65,8 @@ class CpuBackend(Backend):
             *requantize_passes(self.cpu),
             partial_sorts,
             vector_selection,
+            repeats_as_broadcasts,
+            unroll_hashes,
             *passes.legalize(keeps=kernels.has_kernel),
             byte_tables,
             standard_products,
@@ -88,4 +93,6 @@ class CpuBackend(Backend):
         op = call.node.op
         if isinstance(op, Algorithm):
             return kernels.algorithm(call.node, self.cpu)
+        if op.is_sequential:
+            return sequential_kernel(call.node, self.cpu, in_place=call.in_place)
         return kernels.fused(op, self.cpu) if isinstance(op, ops.Fused) else super().kernel(call)

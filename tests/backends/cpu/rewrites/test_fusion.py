@@ -18,6 +18,11 @@ def shared(x):
     return y / ops.reduce(y, Fn.MAX, [0], keep=True)
 
 
+def standardized(x):
+    centered = x - ops.mean(x, [0], keep=True)
+    return centered / ops.mean(centered * centered, [0], keep=True)
+
+
 def long_chain(x):
     for _ in range(50):
         x = Fn.ABS(x - 0.01)
@@ -32,6 +37,7 @@ GROUPS = {
     "arithmetic that a product would repeat": (lambda x: dense(Fn.EXP(x)), "elementwise matmul"),
     "two anchors": (lambda x: dense(dense(x) / 4), "matmul matmul"),
     "a result with two readers": (shared, "matmul reduce elementwise"),
+    "a difference from the mean": (standardized, "reduce reduce elementwise"),
     "an anchor that is cropped": (lambda x: -dense(x)[:, :5], "matmul elementwise"),
     "too many nodes": (long_chain, "elementwise elementwise"),
 }

@@ -21,6 +21,7 @@ from . import (
     matrices,
     products,
     reductions,
+    rows,
     selection,
     tables,
     windows,
@@ -54,8 +55,8 @@ KERNELS = (
     AnchorKernel("attention", ops.Attention, attention.write_attention, attention.is_supported),
     AnchorKernel("pool", ops.ReduceWindow, windows.write_pool, windows.is_pool),
     AnchorKernel("reduce", ops.Reduce, reductions.write_reduce),
-    AnchorKernel("softmax", ops.Softmax, reductions.write_softmax, reductions.is_row_softmax),
-    AnchorKernel("normalize", ops.Normalize, reductions.write_normalize, reductions.is_row_norm),
+    AnchorKernel("softmax", ops.Softmax, rows.write_softmax, rows.is_row_softmax),
+    AnchorKernel("normalize", ops.Normalize, rows.write_normalize, rows.is_row_norm),
 )
 """The first that applies is taken."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from tvm import tirx
 
@@ -11,24 +12,34 @@ from ....codegen.expressions import (
     Expr,
     Index,
     Int,
+    Lanes,
     ceil_divided,
     int64,
     is_int,
+    lane_count,
     lanes,
     least,
     plus,
+    ravel,
+    shuffle,
+    splat,
 )
 from ....codegen.formulas import padded_position
 from ....ir import Value, dims, ops
 from ....ir.types import BOOL
+from ..rewrites.repeats import interleaved_parts
 from ..work import estimate, is_large
 from .group import Group, flat_index
 from .shuffles import transposed
+
+_LINE_BYTES = 64
 
 
 def write_elementwise(group: Group) -> None:
     result = group.result
     parallel = is_large(result.type.size, len(group.nodes))
+    if (parts := interleaved_parts(result)) and group.lanes > 1:
+        return _interleave(group, parts, parallel)
     if concat := result.made_by(ops.Concat):
         return _concat(group, concat.axis, parallel)
     if pad := result.made_by(ops.Pad):
@@ -85,16 +96,42 @@ def _in_order(group: Group, parallel: bool) -> None:
     return group.sweep(group.kernel.shape(shape), store, parallel=parallel)
 
 
+def _interleave(group: Group, parts: Sequence[Value], parallel: bool) -> None:
+    """A vector of each part is shuffled into as many whole vectors of the result."""
+
+    def store(index: Index) -> None:
+        count = max(map(lane_count, index))
+        start = ravel([i.base if isinstance(i, Lanes) else i for i in index], group.output.shape)
+        computed = {part: splat(group.element(part, index), count) for part in dict.fromkeys(parts)}
+        vectors = [computed[part] for part in parts]
+        if count == 1:
+            for offset, element in enumerate(vectors):
+                group.output[start + offset] = element
+        else:
+            order = [part * count + lane for lane in range(count) for part in range(len(parts))]
+            group.output[lanes(start, len(order))] = shuffle(vectors, order)
+
+    group.sweep(group.kernel.shape(parts[0].shape), store, parallel=parallel)
+
+
 def _concat(group: Group, axis: int, parallel: bool) -> None:
-    def store(part: Value, start: Int, index: Index) -> None:
+    """Part by part, or else row by row, where a thin part would visit every cache line again."""
+    kernel, parts = group.kernel, group.result.operands
+    runs = [estimate(*part.shape[axis:]) for part in parts]
+    is_by_rows = min(runs) * group.result.dtype.itemsize < _LINE_BYTES <= max(runs)
+    shared = axis if is_by_rows and estimate(*group.result.shape[:axis]) > 1 else 0
+
+    def store(outer: Index, part: Value, start: Int, inner: Index) -> None:
+        index = [*outer, *inner]
         target = [*index[:axis], plus(index[axis], start), *index[axis + 1 :]]
         group.output.store(target, group.element(part, index))
 
-    start: Int = 0
-    for part in group.result.operands:
-        shape = group.kernel.shape(part.shape)
-        group.sweep(shape, functools.partial(store, part, start), parallel=parallel)
-        start = start + shape[axis]
+    with kernel.loops(group.output.shape[:shared], parallel=parallel) as outer:
+        start: Int = 0
+        for part in parts:
+            shape, body = kernel.shape(part.shape), functools.partial(store, outer, part, start)
+            group.sweep(shape[shared:], body, parallel=parallel and not shared)
+            start = start + shape[axis]
 
 
 def _pad(group: Group, op: ops.Pad, parallel: bool) -> None:

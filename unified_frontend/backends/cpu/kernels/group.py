@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import cast
 
+from tvm import tirx
+
 from ....codegen import scalars
 from ....codegen.expressions import (
     Element,
@@ -14,16 +16,19 @@ from ....codegen.expressions import (
     P,
     Point,
     Position,
+    ceil_divided,
     divided,
+    int64,
     is_int,
     lanes,
     least,
     ravel,
 )
-from ....codegen.formulas import Formula, reshaped_index
+from ....codegen.formulas import Formula, broadcast_index, reshaped_index
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Dim, Node, Value, ops, types, uniform
 from ..processor import Cpu
+from ..rewrites.fusion import LARGEST_KERNEL
 from .approximations import VECTOR_FUNCTIONS
 from .intrinsics import with_intrinsics
 
@@ -70,7 +75,20 @@ class Group:
                 known[key] = self.kernel.let(source(index)), index
             return known[key][0]
 
+        if (
+            len(self.nodes) > LARGEST_KERNEL
+        ):  # Recursion through all of it would overflow the stack.
+            for earlier in self._pointwise_before(value):
+                at(earlier, broadcast_index(index, earlier))
         return at(value, index)
+
+    def _pointwise_before(self, value: Value) -> list[Value]:
+        """List in order the values that this one needs at its own index."""
+        reached = {value}
+        for node in reversed(self.nodes):
+            if node.outputs[0] in reached and node.op.is_pointwise:
+                reached |= {x for x in node.inputs if x.shape == value.shape}
+        return [node.outputs[0] for node in self.nodes if node.outputs[0] in reached - {value}]
 
     def wide(self, value: Value, index: Index) -> Expr:
         return scalars.widen(self.element(value, index), value.dtype)
@@ -155,24 +173,36 @@ class Group:
         return axis
 
     def sweep(
-        self, shape: Sequence[Int], body: Callable[[Index], None], *, parallel: bool = False
+        self,
+        shape: Sequence[Int],
+        body: Callable[[Index], None],
+        *,
+        parallel: bool = False,
+        count: int = 0,
     ) -> None:
-        """Call `body` on indices that cover a shape, with lanes on its last long axis.
+        """Call `body` on indices that cover a shape, with `count` lanes on its last long axis.
 
         The last vector may overlap the one before it.
         """
-        kernel = self.kernel
+        kernel, count = self.kernel, count or self.lanes
         axis = max((a for a, n in enumerate(shape) if not is_int(n, 1)), default=None)
         if axis is None:
             return body([0] * len(shape))
         outer, length, rest = shape[:axis], shape[axis], [0] * (len(shape) - axis - 1)
         if isinstance(length, int):
-            count = max(min(self.lanes, length), 1)
+            count = max(min(count, length), 1)
             with kernel.loops([*outer, -(-length // count)], parallel=parallel) as (*index, block):
                 start = least(block * count, length - count) if length % count else block * count
                 return body([*index, lanes(kernel.let(start), count), *rest])
         with kernel.loops(outer, parallel=parallel) as index:
-            return self.strips(length, lambda i: body([*index, i, *rest]))
+            singles = kernel.let(tirx.Select(length < count, length, int64(0)))
+            with kernel.loop(ceil_divided(length - singles, count)) as block:
+                start = kernel.let(least(block * count, length - count))
+                body([*index, lanes(start, count), *rest])
+            if count > 1:
+                with kernel.loop(singles) as i:
+                    body([*index, i, *rest])
+        return None
 
     def strips(self, length: Int, body: Callable[[Position], None], count: int = 0) -> None:
         strips(self.kernel, length, body, count or self.lanes)

@@ -1,4 +1,4 @@
-"""Kernels that reduce: sums and extremes over any axes, softmax and norms over the last."""
+"""Sums and extremes over any axes, and the reductions inside other kernels."""
 
 from __future__ import annotations
 
@@ -6,14 +6,11 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from tvm import tirx
-
 from ....codegen import scalars
 from ....codegen.expressions import (
     Expr,
     Index,
     Int,
-    int64,
     lane_count,
     lanes,
     shuffle,
@@ -22,12 +19,12 @@ from ....codegen.expressions import (
 )
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Fn, Value, dims, ops, types
-from ..work import estimate, is_large
+from ..work import is_large
 from .approximations import exp_of_negative
 from .group import Group
 
-_LONG = 256  # vectors, or rows
-_SHORTEST_ROW = 8
+_LONG = 256  # vectors
+_WIDE = 4  # vectors, which are whole cache lines and hide each other's latency
 
 
 class Accumulator:
@@ -50,12 +47,20 @@ class Accumulator:
 
 def across_lanes(kernel: Kernel, fn: Fn, x: Expr) -> Expr:
     """`fn` over the lanes of a vector."""
-    x, count = kernel.let(x), width(x)
-    while count > 1:
-        count //= 2
-        halves = (shuffle([x], range(start, start + count)) for start in (0, count))
-        x = kernel.let(scalars.combine(kernel, fn, *halves))
-    return x
+    return across_each(kernel, fn, [x])
+
+
+def across_each(kernel: Kernel, fn: Fn, vectors: Sequence[Expr]) -> Expr:
+    """`fn` over the lanes of each vector, as one lane for each. Their number is a power of two."""
+    vectors, run = [*map(kernel.let, vectors)], width(vectors[0])
+    while run > 1:  # Each step halves the run of lanes that belongs to one of the vectors.
+        run //= 2
+        pairs = [vectors[i : i + 2] for i in range(0, len(vectors), 2)]
+        both = range(sum(map(width, pairs[0])))
+        sides = [[lane for lane in both if lane // run % 2 == side] for side in (0, 1)]
+        halves = ([shuffle(pair, side) for side in sides] for pair in pairs)
+        vectors = [kernel.let(scalars.combine(kernel, fn, *each)) for each in halves]
+    return vectors[0]
 
 
 def fold(
@@ -89,7 +94,9 @@ def write_reduce(group: Group, op: ops.Reduce, x: Value) -> None:
 
     shape = kernel.shape(op.infer(x.type).shape)
     if {*x.shape[op.axes[-1] + 1 :]} - {1}:
-        return group.sweep(shape, columns, parallel=parallel)
+        count = _WIDE * group.lanes
+        is_wide = parallel and group.lanes > 1 and dims.at_least(x.shape[-1], _WIDE * count)
+        return group.sweep(shape, columns, parallel=parallel, count=count if is_wide else 0)
     with kernel.loops(shape, parallel=parallel) as index:
         total = fold(group, op.fn, identity, extents, functools.partial(term, index))
         return group.write(index, total)
@@ -113,54 +120,3 @@ def exponentiate(group: Group, row: Memory, length: Int, peak: Expr) -> Expr:
         row[at] = power
         total.add(power, count)
     return total.total()
-
-
-def _each_row(
-    group: Group, x: Value, fn: Fn, rest: Callable[[Memory, Expr], Callable[[Expr], Expr]]
-) -> None:
-    """Copy each row of `x` while reducing it by `fn`. `rest` gives the map for its elements."""
-    kernel = group.kernel
-    *outer, length = kernel.shape(x.shape)
-    with kernel.loops(outer, parallel=is_large(x.type.size, 8)) as index:
-        row = kernel.scratch(types.FLOAT32, length + group.cpu.lanes()).reshaped([length])
-
-        def copied(i: Index) -> Expr:
-            element = group.wide(x, [*index, *i])
-            row.store(i, element)
-            return element
-
-        finished = rest(row, fold(group, fn, _number(fn.identity(types.FLOAT32)), [length], copied))
-        group.sweep([length], lambda i: group.write([*index, *i], finished(row(i))))
-
-
-def is_row_softmax(op: ops.Softmax, x: Value) -> bool:
-    is_narrow = dims.at_least(_SHORTEST_ROW - 1, x.shape[-1]) and estimate(*x.shape[:-1]) >= _LONG
-    return x.dtype == types.FLOAT32 and op == ops.Softmax(x.rank - 1) and not is_narrow
-
-
-def is_row_norm(op: ops.Normalize, x: Value) -> bool:
-    return types.accumulator(x.dtype) == types.FLOAT32 and op.axes == (x.rank - 1,)
-
-
-def write_softmax(group: Group, op: ops.Softmax, x: Value) -> None:
-    def rest(row: Memory, peak: Expr) -> Callable[[Expr], Expr]:
-        scale = group.kernel.let(_number(1) / exponentiate(group, row, row.shape[0], peak))
-        return lambda element: element * scale
-
-    _each_row(group, x, Fn.MAX, rest)
-
-
-def write_normalize(group: Group, op: ops.Normalize, x: Value) -> None:
-    def rest(row: Memory, total: Expr) -> Callable[[Expr], Expr]:
-        kernel, count = group.kernel, scalars.cast(int64(row.shape[0]), "float32")
-        mean = kernel.let(total / count if op.centered else _number(0))
-
-        def squared(index: Index) -> Expr:
-            deviation = kernel.let(row(index) - mean)
-            return deviation * deviation
-
-        variance = fold(group, Fn.ADD, _number(0), row.shape, squared) / count
-        scale = kernel.let(_number(1) / tirx.sqrt(variance + _number(op.epsilon)))
-        return lambda element: (element - mean) * scale
-
-    _each_row(group, x, Fn.ADD, rest)

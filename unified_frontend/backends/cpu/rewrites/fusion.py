@@ -33,11 +33,14 @@ from ....passes.layout import has_channels_last
 from ....passes.storage_types import computes_in_native_types
 from ..processor import Cpu
 from ..work import estimate
+from .hashes import mixes_bits
 from .products import is_standard_product
+from .repeats import interleaved_parts
 from .rows import has_short_rows
 
-_LARGEST = 64  # nodes in a kernel
 _PAGE_BYTES = 4096
+LARGEST_KERNEL = 64  # nodes
+_LARGEST_HASH = 256  # nodes in a kernel that has one
 _WIDE = 16  # elements, from which a transpose goes by squares
 
 _WIDENED = made_by(ops.Cast, var("x")).where(
@@ -79,7 +82,7 @@ class _Grouping:
     def __init__(
         self, region: Region, is_anchor: Callable[[Node], bool], saves_memory: bool
     ) -> None:
-        self._saves_memory = saves_memory
+        self._saves_memory, self._readers = saves_memory, region.readers
         self.members: dict[Node, list[Node]] = defaultdict(list)
         """The nodes of each root's kernel, the last one first."""
         self.inlined: set[Node] = set()
@@ -139,7 +142,9 @@ class _Grouping:
         uses = self._uses[value]
         if isinstance(node.op, ops.Reshape) and not _keeps_lanes(node):
             self._in_memory.update(node.inputs)
-        is_full = any(len(self.members[use.root]) >= _LARGEST for use in uses)
+        is_hash = mixes_bits(node) and not any(use.path for use in uses)
+        largest = _LARGEST_HASH if is_hash else LARGEST_KERNEL
+        is_full = any(len(self.members[use.root]) >= largest for use in uses)
         if is_full or node.op.is_piecewise or value in self._in_memory:
             return False
         if isinstance(node.op, ops.Transpose) and not _is_one_to_one(node):
@@ -151,6 +156,8 @@ class _Grouping:
                 return False
             return not any(op.has_window or (op.is_piecewise and is_wide) for op in readers)
         if node.op.is_view or _only_widens(node):
+            return True
+        if self._only_centers(node) and not any(use.is_repeated for use in uses):
             return True
         use, *others = uses
         if any(n.op.is_piecewise for n in use.path) and has_short_rows(value):
@@ -167,12 +174,23 @@ class _Grouping:
         )
         return joins if node in self._epilogues and (node in self._anchors or use.path) else True
 
+    def _only_centers(self, node: Node) -> bool:
+        """Whether it is `x - mean(x)` or the like. Its `x` is stored anyway, for the reduction."""
+        if node.op != ops.Elementwise(ops.Fn.SUB):
+            return False
+        x, center = node.inputs
+        is_reduced = any(each and isinstance(each.op, ops.Reduce) for each in self._readers[x])
+        is_paired = len(self._uses[node.outputs[0]]) == 2
+        return is_reduced and is_paired and x.shape == node.outputs[0].shape != center.shape
+
 
 def _through(node: Node, operand: Value, use: _Use) -> _Use:
     """How the kernel that reads the result of `node` as `use` reads one of its operands."""
     op, resizes = node.op, operand.type.size != node.outputs[0].type.size
     if op.is_pointwise and operand.shape == node.outputs[0].shape:
         return use
+    if node is use.root and interleaved_parts(node.outputs[0]):  # It repeats them in registers.
+        return _Use(node, (node,))
     repeats = op.reuses_operands or (
         resizes and (op.is_pointwise or isinstance(op, ops.Expand | ops.Gather))
     )
