@@ -12,7 +12,17 @@ from contextlib import contextmanager
 from tvm import tirx
 
 from ....codegen import scalars
-from ....codegen.expressions import Expr, Int, Position, ceil_divided, int64, lanes, least, splat
+from ....codegen.expressions import (
+    Expr,
+    Int,
+    Position,
+    ceil_divided,
+    greatest,
+    int64,
+    lanes,
+    least,
+    splat,
+)
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Fn
 from ....ir.types import FLOAT64
@@ -127,13 +137,9 @@ class Basis:
                 strip.store([i, _ROW], scalars.select(is_diagonal, number(1), number(0)))
             share = kernel.variable(splat(number(0), WIDTH))
             with kernel.loop(self.size) as step:  # The last reflection is always zero.
-                update, first = (
-                    (self.reflection(step - 1), share.value),
-                    tirx.max(int64(step) - 1, 0),
-                )
-                share.value = self._update_and_project(
-                    strip, first, [update], self.reflection(step)
-                )
+                earlier, own = self.reflection(step - 1), self.reflection(step)
+                updates, first = [(earlier, share.value)], greatest(step - 1, 0)
+                share.value = self._update_and_project(strip, first, updates, own)
 
     def find_rotation(self, sweep: Int, row: Int, x: Expr, y: Expr) -> tuple[Expr, Expr, Expr]:
         """Log the rotation of this row and the next that clears `y`.

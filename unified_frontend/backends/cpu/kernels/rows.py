@@ -179,7 +179,7 @@ def write_normalize(group: Group, op: ops.Normalize, x: Value) -> None:
         deviation = kernel.let(row[at] - mean)
         if op.centered and not is_int(rows.length % rows.step, 0):
             assert isinstance(at, Lanes)
-            lane = tirx.Ramp(*(tirx.IntImm("int32", n) for n in (0, 1)), at.count)
+            lane = tirx.Ramp(tirx.IntImm("int32", 0), tirx.IntImm("int32", 1), at.count)
             is_inside = lane < splat(scalars.cast(int64(rows.length - at.base), "int32"), at.count)
             deviation = kernel.let(scalars.select(is_inside, deviation, _number(0)))
         return [deviation * deviation]

@@ -98,7 +98,7 @@ class _Candidates:
 
         def digit(i: Int) -> Expr:
             shifted = scalars.cast(self.keys[i], "int64") >> int64(place * 8)
-            return kernel.let(shifted & int64(255) ^ sign)
+            return kernel.let(tirx.bitwise_xor(shifted & int64(255), sign))
 
         with kernel.loop(256) as i:
             ranks[i] = zero
