@@ -16,11 +16,12 @@ from ..rewrites.tables import LookUp
 from . import (
     attention,
     compressed,
+    eigenvalues,
     fourier,
     matrices,
     products,
     reductions,
-    rotations,
+    rows,
     selection,
     tables,
     windows,
@@ -54,8 +55,8 @@ KERNELS = (
     AnchorKernel("attention", ops.Attention, attention.write_attention, attention.is_supported),
     AnchorKernel("pool", ops.ReduceWindow, windows.write_pool, windows.is_pool),
     AnchorKernel("reduce", ops.Reduce, reductions.write_reduce),
-    AnchorKernel("softmax", ops.Softmax, reductions.write_softmax, reductions.is_row_softmax),
-    AnchorKernel("normalize", ops.Normalize, reductions.write_normalize, reductions.is_row_norm),
+    AnchorKernel("softmax", ops.Softmax, rows.write_softmax, rows.is_row_softmax),
+    AnchorKernel("normalize", ops.Normalize, rows.write_normalize, rows.is_row_norm),
 )
 """The first that applies is taken."""
 
@@ -77,7 +78,8 @@ ALGORITHMS: Mapping[type[Op], AlgorithmKernel] = {
     linalg.HouseholderProduct: AlgorithmKernel(matrices.write_householder_product),
     linalg.Lu: AlgorithmKernel(matrices.write_lu),
     linalg.Substitution: AlgorithmKernel(matrices.write_substitution),
-    spectral.Orthogonalize: AlgorithmKernel(rotations.write_rotations),
+    spectral.Eigensystem: AlgorithmKernel(eigenvalues.write_eigensystem),
+    spectral.SingularSystem: AlgorithmKernel(eigenvalues.write_singular_system),
 }
 
 
