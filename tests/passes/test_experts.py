@@ -99,10 +99,16 @@ def test_an_expert_without_tokens_is_never_read():
     assert np.isfinite(uf.compile(graph)(x, index)[0]).all()
 
 
-def test_rows_past_the_last_group_are_zeros():
-    x, ends = floats(9, 70), np.array([2, 2, 3, 7, 7])
+@pytest.mark.parametrize("rest", [1, 2])
+def test_rows_past_the_last_group_are_zeros(rest):
+    x, ends = floats(7 + rest, 70), np.array([2, 2, 3, 7, 7])
     graph = graph_of(lambda x, ends: ops.grouped_dot(x, as_weight(EXPERTS), ends), x, ends)
-    parts = [x[:2] @ EXPERTS[0], x[2:3] @ EXPERTS[2], x[3:7] @ EXPERTS[3], np.zeros((2, 96), "f")]
+    parts = [
+        x[:2] @ EXPERTS[0],
+        x[2:3] @ EXPERTS[2],
+        x[3:7] @ EXPERTS[3],
+        np.zeros((rest, 96), "f"),
+    ]
     check(graph, [x, ends], [np.concatenate(parts)], atol=1e-5)
 
 
@@ -112,7 +118,7 @@ def test_a_kv_cache_before_the_experts_is_still_written_in_place():
         rows = x + ops.reduce(cache, ops.Fn.ADD, [0])
         return mixture(lambda index: ops.take(as_weight(EXPERTS), index, 0))(rows, index), cache
 
-    x, index, cache = floats(2, 96), np.array([1, 3]), np.zeros((50, 96), "float32")
+    x, index, cache = floats(9, 96), np.arange(9) % 5, np.zeros((50, 96), "float32")
     program = uf.readers.entries.joined({"main": graph_of(step, x, index, cache)}, {"x2": "y1"})
     steps = plan.plan_calls(
         CpuBackend(this_machine()).prepare(program).main, owns_state=True
@@ -123,12 +129,12 @@ def test_a_kv_cache_before_the_experts_is_still_written_in_place():
     assert_same(uf.compile(program)(x, index), [expected], atol=1e-5)
 
 
-def test_an_export_needs_no_allocator(tmp_path):
-    x, index = floats(9, 96), chosen(9)
+@pytest.mark.parametrize("tokens", [2, 9])
+def test_an_export(tokens, tmp_path):
+    x, index = floats(tokens, 96), chosen(tokens)
     graph = graph_of(mixture(lambda index: ops.take(as_weight(EXPERTS), index, 0)), x, index)
     expected = [np.einsum("tnk,tk->tn", gathered(EXPERTS, index), x).astype("float32")]
     uf.export(graph, tmp_path)
-    assert "WORKSPACE_BYTES" in (tmp_path / "model.h").read_text()
     assert_same(example(tmp_path, [x, index], expected), expected, atol=1e-5)
 
 

@@ -73,6 +73,17 @@ class Launch:
         return replace(self, function=function, sizes=(0, *self.sizes))
 
 
+@dataclass(frozen=True)
+class Work:
+    """A loop is worth its threads in those calls in which the product of `sizes` is `enough`."""
+
+    sizes: Sequence[Dim]
+    enough: int
+
+
+Parallel: TypeAlias = bool | Work
+
+
 def kernel_name(op: Op) -> str:
     name = op.fn.name if isinstance(op, ops.Elementwise) else type(op).__name__
     return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
@@ -186,9 +197,10 @@ class Variable:
 class Kernel(Scope):
     """Declare the outputs on creation, and every input before any size is asked for."""
 
-    def __init__(self, outputs: Sequence[TensorType], *, threaded: bool = False) -> None:
+    def __init__(self, outputs: Sequence[TensorType], *, threaded: Parallel = False) -> None:
+        """`threaded` decides for the loops that are simply `parallel`."""
         super().__init__()
-        self.is_threaded = threaded
+        self.is_threaded, self._threaded = bool(threaded), threaded
         self._blocks: list[list[Any]] = [[]]
         self._operands: list[Argument] = []
         self._inputs: list[tuple[TensorType, Memory]] = []
@@ -250,21 +262,37 @@ class Kernel(Scope):
         self.emit(wrap(body))
 
     @contextmanager
-    def loop(self, count: Int, *, start: Int = 0, parallel: bool = False) -> Iterator[Int]:
+    def loop(self, count: Int, *, start: Int = 0, parallel: Parallel = False) -> Iterator[Int]:
         if is_int(count, 1):
             yield start
             return
-        i = tirx.Var("i", "int64")
-        kind = tirx.ForKind.PARALLEL if parallel and self.is_threaded else tirx.ForKind.SERIAL
-        with self._nested(lambda body: tirx.For(i, int64(0), int64(count), kind, body)):
-            yield i + start
+        parallel = self._threaded if parallel is True else self.is_threaded and parallel
+        if not isinstance(parallel, Work):
+            with self._for(count, parallel) as i:
+                yield i + start
+            return
+        # A parallel loop of one step starts no thread, and that step then does all the work.
+        is_worth = self.let(int64(product(self.shape(parallel.sizes))) >= parallel.enough)
+        shared = self.let(tirx.Select(is_worth, int64(count), int64(1)))
+        own = self.let(tirx.Select(is_worth, int64(1), int64(count)))
+        with self._for(shared, is_parallel=True) as i, self._for(own, is_parallel=False) as j:
+            yield i + j + start
 
     @contextmanager
-    def loops(self, shape: Sequence[Int], *, parallel: bool = False) -> Iterator[list[Int]]:
+    def _for(self, count: Int, is_parallel: bool) -> Iterator[Expr]:
+        i, kind = (
+            tirx.Var("i", "int64"),
+            tirx.ForKind.PARALLEL if is_parallel else tirx.ForKind.SERIAL,
+        )
+        with self._nested(lambda body: tirx.For(i, int64(0), int64(count), kind, body)):
+            yield i
+
+    @contextmanager
+    def loops(self, shape: Sequence[Int], *, parallel: Parallel = False) -> Iterator[list[Int]]:
         """Every index of a shape. Threads share out as many leading axes as give them enough."""
         shared = _shared_axes(shape) if parallel and self.is_threaded else 0
         with ExitStack() as stack:
-            task = stack.enter_context(self.loop(product(shape[:shared]), parallel=True))
+            task = stack.enter_context(self.loop(product(shape[:shared]), parallel=parallel))
             index = [self.let(i) for i in unravel(task, shape[:shared])]
             yield index + [stack.enter_context(self.loop(size)) for size in shape[shared:]]
 

@@ -305,10 +305,9 @@ def _on_integers(scope: Scope, fn: Fn, dtype: DType, *operands: Expr) -> Expr:
         case Fn.DIV | Fn.REM:
             traps = tirx.EQ(b, zero)
             if is_signed:
-                overflows = tirx.And(
-                    tirx.EQ(a, like(a, types.limits(dtype)[0])), tirx.EQ(b, like(a, -1))
-                )
-                traps = tirx.Or(traps, overflows)
+                # TVM would move a term of `a` over to the lowest number, which then overflows.
+                is_lowest = tirx.EQ(tirx.bitwise_xor(a, ones), like(a, types.limits(dtype)[1]))
+                traps = tirx.Or(traps, tirx.And(is_lowest, tirx.EQ(b, ones)))
             divisor = scope.let(select(traps, like(a, 1), b))
             # Inside a choice on `b`, TVM would drop the guard, and yet compute both sides.
             if fn is Fn.DIV:

@@ -6,6 +6,7 @@ import pytest
 from tests import opencl
 from tests.passes.rewriting import assert_unchanged, codes, computed, floats, operators, rewritten
 from tests.seeding import RNG
+from tests.support import check, graph_of
 from unified_frontend.backends.portable.chains import join_chains
 from unified_frontend.ir import Fn, Origin, ops
 from unified_frontend.ir.tracing import current
@@ -62,3 +63,18 @@ NEAR_MISSES = {
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_near_misses(name):
     assert_unchanged(join_chains, *NEAR_MISSES[name])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_numbers_that_would_overflow_in_tvms_simplifier(dtype):
+    x, highest = np.array([5, -7, 0], dtype), np.iinfo(dtype).max
+
+    def formulas(x):
+        return (
+            (x + 1 + 2) % 7 + 1,
+            ops.Fn.MAX(x + 1 - 9, highest) - 9,
+            (x + 7) % 2 * 999 * 999 * 999,
+        )
+
+    expected = np.fmod(x + 3, 7) + 1, np.full(3, highest - 9, dtype), np.fmod(x + 7, 2) * 999**3
+    check(graph_of(formulas, x), [x], expected, ways=["load"])

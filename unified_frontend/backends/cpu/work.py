@@ -1,4 +1,4 @@
-"""Estimates of work, by which kernels are chosen where sizes may be open."""
+"""Estimates of work, by which kernels are chosen where shapes may be dynamic."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
+from ...codegen.kernel import Parallel, Work
 from ...ir import Dim, Symbolic, dims
 
 _WORTH_THREADS = 2**17  # scalar operations
@@ -41,4 +42,10 @@ def fewest(*sizes: Dim) -> int:
 
 
 def is_large(*work: Dim) -> bool:
+    """Whether typical inputs are worth threads. This is for choices that change a kernel's code."""
     return estimate(*work) >= _WORTH_THREADS
+
+
+def if_large(*work: Dim) -> Parallel:
+    """Share a loop among threads if its work is large. For a dynamic shape, the call decides."""
+    return is_large(*work) if dims.is_static(*work) else Work(work, _WORTH_THREADS)

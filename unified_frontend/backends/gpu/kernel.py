@@ -9,7 +9,7 @@ from typing import Any
 from tvm import tirx
 
 from ...codegen.expressions import Int, P, ceil_divided, greatest, int64, product, unravel
-from ...codegen.kernel import Kernel, Launch, Memory, Statements
+from ...codegen.kernel import Kernel, Launch, Memory, Parallel, Statements
 from ...ir import DType
 
 _GROUP = 128  # threads, which every GPU allows
@@ -25,7 +25,7 @@ class DeviceKernel(Kernel):
     _in_thread = False
 
     @contextmanager
-    def loop(self, count: Int, *, start: Int = 0, parallel: bool = False) -> Iterator[Int]:
+    def loop(self, count: Int, *, start: Int = 0, parallel: Parallel = False) -> Iterator[Int]:
         if not parallel or self._in_thread:
             with super().loop(count, start=start) as i:
                 yield i
@@ -43,7 +43,7 @@ class DeviceKernel(Kernel):
             self._in_thread = False
 
     @contextmanager
-    def loops(self, shape: Sequence[Int], *, parallel: bool = False) -> Iterator[list[Int]]:
+    def loops(self, shape: Sequence[Int], *, parallel: Parallel = False) -> Iterator[list[Int]]:
         if not parallel:
             with super().loops(shape) as index:
                 yield index

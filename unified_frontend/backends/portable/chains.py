@@ -27,6 +27,7 @@ _ARITHMETIC = (Fn.ADD, Fn.SUB, Fn.MUL, Fn.NEG)
 _FEWEST_STEPS = 4  # Fewer read better as Relax's own operators.
 _LONGEST, _LONGEST_TO_FUSE = 512, 128  # operations in a formula, counting each copy
 _RESCALING_LENGTH = 30
+_LARGEST_LITERAL = 2**20
 _DEEPEST = 3  # TVM takes time exponential in the nesting of the casts that make arithmetic wrap.
 
 
@@ -129,9 +130,7 @@ class _Joiner(Rewriter):
         if any(map(rescales, nodes)):
             literals, passed = [], constants
         else:
-            literals = [
-                x for x in dict.fromkeys(constants) if not x.rank and uniform(x) is not None
-            ]
+            literals = [x for x in dict.fromkeys(constants) if _is_safe_literal(x, nodes)]
             passed = [x for x in constants if x not in literals]
         values = [*inputs, *passed, *literals, *(node.outputs[0] for node in nodes)]
         positions = {value: position for position, value in enumerate(values)}
@@ -144,6 +143,13 @@ class _Joiner(Rewriter):
         steps = tuple((node.op, tuple(map(position, node.inputs))) for node in members)
         chain = ops.Chain(_name(nodes), steps, values[-1].dtype, group.length <= _LONGEST_TO_FUSE)
         return chain(*map(self.copy_of, [*inputs, *passed]))
+
+
+def _is_safe_literal(x: Value, nodes: Sequence[Node]) -> bool:
+    """TVM's simplifier adds and multiplies a formula's literals, and fails if they overflow."""
+    number = None if x.rank else uniform(x)
+    is_factor = any(node.op == ops.Elementwise(Fn.MUL) and x in node.inputs for node in nodes)
+    return number is not None and abs(int(number)) < _LARGEST_LITERAL and not is_factor
 
 
 def _name(nodes: Sequence[Node]) -> str:

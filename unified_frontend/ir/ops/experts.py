@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ...errors import ensure
+from ..dims import Dim, Shape
 from ..graph import Composite, Value
-from ..types import INT64, TensorType
+from ..tracing import Function
+from ..types import INT64, DType, TensorType
 from .checks import measure, unify
 from .control import While, for_loop
 from .elementwise import Fn, where
@@ -16,6 +18,8 @@ from .movement import conform, move_axis
 from .pointwise import cast, full
 from .products import dot
 from .reductions import argsort, cumulative, reduce
+
+_FEW_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class ExpertDot(Composite):
         return TensorType(x.dtype, (x.shape[0], matrices.shape[1]))
 
     def decompose(self, x: Value, matrices: Value, experts: Value) -> Value:
+        if isinstance(x.shape[0], int) and x.shape[0] <= _FEW_ROWS:
+            return self._row_by_row(x, matrices, experts)
         count, columns, _ = matrices.shape
         order = argsort(where(experts < 0, count, experts), 0)
         sizes = scatter(full([count], 0, INT64), {0: experts}, full([], 1, INT64), Fn.ADD)
@@ -48,11 +54,27 @@ class ExpertDot(Composite):
             y = dot(*operands, ([1], [1]), may_round=self.may_round)
             return scatter(result, {0: rows}, y, is_unique=True)
 
-        zeros = full((x.shape[0], columns), 0, x.dtype)
-        (result,) = for_loop(reduce(1 - is_idle, Fn.ADD), step, [zeros])
-        loop = result.made_by(While)
-        assert loop is not None
-        return replace(loop, is_one_operator=True).emit(*result.operands)[-1]
+        return _filled(reduce(1 - is_idle, Fn.ADD), step, (x.shape[0], columns), x.dtype)
+
+    def _row_by_row(self, x: Value, matrices: Value, experts: Value) -> Value:
+        """One token's experts all differ, so nothing needs sorting, and every shape is fixed."""
+
+        def step(row: Value, result: Value) -> Value:
+            expert = take(experts, row, 0)
+            y = dot(
+                take(x, row, 0), take(matrices, expert, 0), ([0], [1]), may_round=self.may_round
+            )
+            exists = (expert >= 0) & (expert < matrices.shape[0])
+            return scatter(result, {0: row}, where(exists, y, 0))
+
+        return _filled(x.shape[0], step, (x.shape[0], matrices.shape[1]), x.dtype)
+
+
+def _filled(count: Value | Dim, step: Function, shape: Shape, dtype: DType) -> Value:
+    """Start from zeros, and apply `step(i, result)` so many times."""
+    (result,) = for_loop(count, step, [full(shape, 0, dtype)])
+    loop = result.made_by(While)
+    return replace(loop, is_one_operator=True).emit(*result.operands)[-1] if loop else result
 
 
 def expert_dot(x: Value, matrices: Value, experts: Value, *, may_round: bool = False) -> Value:

@@ -69,7 +69,7 @@ def test_only_what_leaves_the_cache_is_prefetched():
 @pytest.mark.parametrize(("window", "inputs", "outputs"), [((1, 128), 1, 1), ((3, 3), 16, 1)])
 def test_few_columns(window, inputs, outputs, monkeypatch):
     x, kernel, calls = floats(2, 4, 150, inputs), floats(*window, inputs, outputs), []
-    monkeypatch.setattr(narrow, "is_large", lambda *sizes: calls.append(sizes))
+    monkeypatch.setattr(narrow, "if_large", lambda *sizes: calls.append(sizes))
 
     def layer(x):
         return ops.conv(x, as_weight(kernel), Window.of(window, [1, 2]), NHWC) + 1

@@ -1,5 +1,7 @@
 """Sequential operators and factorizations share their work, and give the same bits when they do."""
 
+import os
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -10,7 +12,7 @@ from tests.seeding import RNG
 from tests.support import assert_same, graph_of
 from unified_frontend.build.native_code import NativeCode
 from unified_frontend.build.targets import Target
-from unified_frontend.ir import Fn, ops
+from unified_frontend.ir import Fn, dims, ops
 from unified_frontend.library import linalg, spectral
 
 
@@ -94,3 +96,12 @@ def test_one_large_matrix_by_rotations():
     a = RNG.standard_normal((370, 370))
     u, s, vh = threaded(lambda a: spectral.svd(a, full=False), a)
     assert_same([s, u * s @ vh], [np.linalg.svd(a, compute_uv=False), a], 0, 1e-12)
+
+
+def test_the_call_decides_whether_a_dynamic_shape_is_worth_threads():
+    model = uf.compile(graph_of(lambda x: x * 2, ("float32", (dims.symbol("n"),))), threads=2)
+    small, large, before = floats(1000), floats(2**20), set(os.listdir("/proc/self/task"))
+    assert_same(model(small), [small * 2])
+    assert not set(os.listdir("/proc/self/task")) - before
+    assert_same(model(large), [large * 2])
+    assert set(os.listdir("/proc/self/task")) - before

@@ -9,7 +9,7 @@ from ....codegen.expressions import Int, product
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Dim, Node
 from ..processor import Cpu
-from ..work import estimate, is_large
+from ..work import estimate, if_large, is_large
 from .group import strips
 
 
@@ -25,7 +25,7 @@ class AlgorithmWriter:
         tensors = [*self.inputs, *self.kernel.outputs]
         batch = tensors[0].shape[: len(tensors[0].shape) - ranks[0]]
         is_batched = estimate(*self.node.inputs[0].shape[: len(batch)]) > 1
-        parallel = is_batched and is_large(self.node.inputs[0].type.size, 16)
+        parallel = is_batched and if_large(self.node.inputs[0].type.size, 16)
         with self.kernel.loop(product(batch), parallel=parallel) as item:
             pairs = zip(tensors, ranks, strict=True)
             yield [x.reshaped([-1, *x.shape[len(x.shape) - n :]]).row(item) for x, n in pairs]

@@ -36,7 +36,7 @@ from ....codegen.formulas import broadcast_index
 from ....codegen.kernel import Memory, Variable
 from ....ir import Fn, Value, dims, ops
 from ....ir.types import FLOAT32
-from ..work import fewest, is_large
+from ..work import fewest, if_large
 from .approximations import VECTOR_FUNCTIONS
 from .direct import DirectProduct
 from .group import Group
@@ -59,7 +59,7 @@ def write_attention(
 ) -> None:
     kernel, batch, rows = group.kernel, key.shape[:-2], query.shape[key.rank - 2 : -1]
     count, least_count = kernel.size(dims.product(rows)), fewest(*rows)
-    parallel = group.cpu.threaded and is_large(*query.shape, key.shape[-2])
+    parallel = group.cpu.threaded and if_large(*query.shape, key.shape[-2])
 
     def directly() -> None:
         with kernel.loops(kernel.shape(batch), parallel=parallel) as at:

@@ -40,10 +40,10 @@ from ....codegen.expressions import (
 from ....codegen.kernel import Memory
 from ....ir import Array, Dim, DType, Shape, TensorType, Value, dims, ops
 from ....plan import Packed
-from ..work import estimate, fewest, is_large
+from ..work import estimate, fewest, if_large
 from .group import Group, flat_index
 from .packing import pack_panel
-from .prefetching import FEW_TILES, prefetch_share
+from .prefetching import FEW_TILES, READING, prefetch_share
 from .tiles import Arithmetic, Tile, pack_panels
 
 _FEWEST_IN_BAND = 128  # rows, which repay reading the weights from memory
@@ -113,8 +113,9 @@ class _Loops:
         self.full = Tile.choose(group.cpu, contraction.arithmetic, self.rows, self.columns)
         self.whole = _Slab([0] * len(self.depth), self.depth)
         self.blocks = (self.rows + self.full.rows - 1) // self.full.rows
-        sizes = *contraction.batch, *contraction.rows, *contraction.depth
-        self.parallel = is_large(*sizes, contraction.columns // 8 + 1)
+        rows = dims.product(contraction.rows) + READING * group.streams
+        sizes = *contraction.batch, rows, *contraction.depth
+        self.parallel = if_large(*sizes, contraction.columns // 8 + 1)
         self.packed = self._packed() if contraction.right.made_by(ops.Constant) else None
 
     def write(self) -> None:

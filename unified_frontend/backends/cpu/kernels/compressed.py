@@ -41,7 +41,7 @@ from ....ir import Fn, Value, dims, ops, uniform
 from ....ir.ops.compressed import WORD
 from ....ir.types import FLOAT32, INT8, INT16, INT32, UINT8
 from ..instructions import DotInstruction, ShortDotInstruction
-from ..work import fewest, is_large
+from ..work import if_large
 from .blocking import row_indexer
 from .dots import as_bytes, as_words, dot_step, one_word, short_step, widened_pairs
 from .group import Group
@@ -61,7 +61,7 @@ def write_panel_dot(group: Group, op: ops.PanelDot, x: Value, *weights: Value) -
     rows, width, row_index = product.rows, product.width, row_indexer(group, 0, x.shape[:-1])
     tall = min(rows, product.height) if isinstance(rows, int) else product.height
     whole, rest = divided(rows, tall)
-    parallel = is_large(x.type.size, op.columns // 8 + 1) or product.is_streamed
+    parallel = product.is_streamed or if_large(x.type.size, op.columns // 8 + 1)
 
     with kernel.loop(product.panels, parallel=parallel) as panel:
         totals = kernel.scratch(FLOAT32, tall, width)
@@ -241,7 +241,7 @@ class _Rounded(_Product):
         self.codes = kernel.scratch(INT32, self.rows, self.runs, self.run // WORD)
         self.steps, self.sums = (kernel.scratch(t, self.rows, self.runs) for t in (FLOAT32, INT32))
         """Each run's scale, and the sum of its codes, times minus a shared zero point."""
-        with kernel.loop(self.rows, parallel=is_large(fewest(self.x.type.size), 4)) as row:
+        with kernel.loop(self.rows, parallel=if_large(self.x.type.size, 4)) as row:
             floats = self._row(row)
             with kernel.loop(self.runs) as run:
                 self._round(floats.shifted(run * self.run), [row, run])

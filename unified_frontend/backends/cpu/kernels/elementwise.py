@@ -25,10 +25,11 @@ from ....codegen.expressions import (
     splat,
 )
 from ....codegen.formulas import padded_position
+from ....codegen.kernel import Parallel
 from ....ir import Value, dims, ops
 from ....ir.types import BOOL
 from ..rewrites.repeats import interleaved_parts
-from ..work import estimate, is_large
+from ..work import estimate, if_large
 from .group import Group, flat_index
 from .shuffles import transposed
 
@@ -37,7 +38,7 @@ _LINE_BYTES = 64
 
 def write_elementwise(group: Group) -> None:
     result = group.result
-    parallel = is_large(result.type.size, len(group.nodes))
+    parallel = if_large(result.type.size, len(group.nodes))
     if (parts := interleaved_parts(result)) and group.lanes > 1:
         return _interleave(group, parts, parallel)
     if concat := result.made_by(ops.Concat):
@@ -59,7 +60,7 @@ def write_elementwise(group: Group) -> None:
         return _in_order(group, parallel)
 
 
-def _by_squares(group: Group, across: int, last: int, parallel: bool) -> None:
+def _by_squares(group: Group, across: int, last: int, parallel: Parallel) -> None:
     """Vectors are read along one axis, transposed in registers, and stored along the last."""
     kernel, count, shape = group.kernel, group.lanes, group.output.shape
     blocks = [ceil_divided(n, count) if a in (across, last) else n for a, n in enumerate(shape)]
@@ -83,7 +84,7 @@ def _by_squares(group: Group, across: int, last: int, parallel: bool) -> None:
             group.output.store(index(last, across, i), row)
 
 
-def _in_order(group: Group, parallel: bool) -> None:
+def _in_order(group: Group, parallel: Parallel) -> None:
     result = group.result
     runs = (a for a in range(result.rank) if dims.is_static(*result.shape[a:]) and group.is_flat(a))
     first = next(runs, result.rank)
@@ -96,7 +97,7 @@ def _in_order(group: Group, parallel: bool) -> None:
     return group.sweep(group.kernel.shape(shape), store, parallel=parallel)
 
 
-def _interleave(group: Group, parts: Sequence[Value], parallel: bool) -> None:
+def _interleave(group: Group, parts: Sequence[Value], parallel: Parallel) -> None:
     """A vector of each part is shuffled into as many whole vectors of the result."""
 
     def store(index: Index) -> None:
@@ -114,7 +115,7 @@ def _interleave(group: Group, parts: Sequence[Value], parallel: bool) -> None:
     group.sweep(group.kernel.shape(parts[0].shape), store, parallel=parallel)
 
 
-def _concat(group: Group, axis: int, parallel: bool) -> None:
+def _concat(group: Group, axis: int, parallel: Parallel) -> None:
     """Part by part, or else row by row, where a thin part would visit every cache line again."""
     kernel, parts = group.kernel, group.result.operands
     runs = [estimate(*part.shape[axis:]) for part in parts]
@@ -134,7 +135,7 @@ def _concat(group: Group, axis: int, parallel: bool) -> None:
             start = start + shape[axis]
 
 
-def _pad(group: Group, op: ops.Pad, parallel: bool) -> None:
+def _pad(group: Group, op: ops.Pad, parallel: Parallel) -> None:
     """Row by row in vectors, unless the last axis is cropped or spread out."""
     kernel, (x, fill) = group.kernel, group.result.operands
     is_by_rows = op.interior[-1] == 0 and dims.are_counts(op.low[-1], op.high[-1])

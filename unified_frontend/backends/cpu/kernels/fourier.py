@@ -14,7 +14,7 @@ from ....codegen.expressions import Expr, Index, Int, ceil_divided, is_int, lane
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Value, dims
 from ....library.fft import Fourier, factors
-from ..work import estimate, is_large
+from ..work import estimate, if_large
 from .algorithm_writer import AlgorithmWriter
 from .shuffles import transposed
 
@@ -39,7 +39,7 @@ def write_fourier(writer: AlgorithmWriter, op: Fourier) -> None:
     groups = [ceil_divided(outer * inner, count)]
     if isinstance(inner, int) and inner >= count:  # then signals are neighbours in memory
         groups = [outer, ceil_divided(inner, count)]
-    with kernel.loops(groups, parallel=is_large(x.type.size, 16)) as index:
+    with kernel.loops(groups, parallel=if_large(x.type.size, 16)) as index:
         work, spare = (kernel.scratch(x.dtype, 2, length, count) for _ in range(2))
         for part, tensor in enumerate(parts):
             _move(tensor, work.row(part), index, is_read=True)

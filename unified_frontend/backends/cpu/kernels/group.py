@@ -25,7 +25,7 @@ from ....codegen.expressions import (
     ravel,
 )
 from ....codegen.formulas import Formula, broadcast_index, reshaped_index
-from ....codegen.kernel import Kernel, Memory
+from ....codegen.kernel import Kernel, Memory, Parallel
 from ....ir import Dim, Node, Value, ops, types, uniform
 from ..processor import Cpu
 from ..rewrites.fusion import LARGEST_KERNEL
@@ -177,7 +177,7 @@ class Group:
         shape: Sequence[Int],
         body: Callable[[Index], None],
         *,
-        parallel: bool = False,
+        parallel: Parallel = False,
         count: int = 0,
     ) -> None:
         """Call `body` on indices that cover a shape, with `count` lanes on its last long axis.

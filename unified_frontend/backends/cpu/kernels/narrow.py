@@ -14,7 +14,7 @@ from ....ir import Array, Dim, Fn, TensorType, Value, dims, ops
 from ....ir.types import FLOAT32
 from ....plan import Packed
 from ..processor import Cpu
-from ..work import is_large
+from ..work import if_large
 from .blocking import Contraction
 from .group import Group
 from .reductions import across_lanes
@@ -42,7 +42,7 @@ def write_narrow(group: Group, contraction: Contraction) -> None:
     weights = kernel.input(Packed(contraction.right, TensorType(FLOAT32, shape), "narrow", pack))
     batches, rows = kernel.shape(contraction.batch), kernel.size(dims.product(contraction.rows))
     height = max(_TOTALS // columns, 1)
-    parallel = is_large(*contraction.batch, *contraction.rows, *depth, columns, 2)
+    parallel = if_large(*contraction.batch, *contraction.rows, *depth, columns, 2)
     tasks = [*batches, (rows + height - 1) // height]
     with kernel.loops(tasks, parallel=parallel) as (*batch, block):
         top, zero = kernel.let(block * height), splat(scalars.number(0, FLOAT32), count)

@@ -22,6 +22,9 @@ from ....codegen.kernel import Memory
 _LINE, _PAGE, _PAGES = 64, 4096, 8
 _WINDOW = _PAGES * _PAGE
 
+READING = 16
+"""Reading a weight from memory takes about as long as this many multiplications by it."""
+
 FEW_TILES = 4
 """Up to this many tiles read a panel faster than the memory can supply the next."""
 

@@ -25,7 +25,7 @@ from ....codegen.expressions import (
 )
 from ....ir import Array, Dim, Shape, Value, dims, ops, types
 from ....ir.types import FLOAT32
-from ..work import estimate, fewest, is_large
+from ..work import estimate, fewest, if_large
 from .blocking import Contraction, row_indexer, write_by_tiles
 from .direct import FEW_ROWS, DirectProduct
 from .group import Group, flat_index
@@ -107,7 +107,7 @@ def _as_stored(b: Value) -> Value:
 def _multiply_directly(group: Group, contraction: Contraction, a: Value) -> None:
     kernel, right = group.kernel, contraction.right
     rows, depth, columns = kernel.shape([dims.product(contraction.rows), *right.shape[-2:]])
-    parallel = group.cpu.threaded and is_large(right.type.size)
+    parallel = group.cpu.threaded and if_large(right.type.size)
     tasks = -(-estimate(right.shape[-1]) // _DIRECT_COLUMNS)
     tasks += tasks % 2 if parallel and fewest(*contraction.batch) == 1 else 0
     share = kernel.let((columns + 16 * tasks - 1) // (16 * tasks) * 16)

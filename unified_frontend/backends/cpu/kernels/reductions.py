@@ -19,7 +19,7 @@ from ....codegen.expressions import (
 )
 from ....codegen.kernel import Kernel, Memory
 from ....ir import Fn, Value, dims, ops, types
-from ..work import is_large
+from ..work import if_large
 from .approximations import exp_of_negative
 from .group import Group
 
@@ -78,7 +78,7 @@ def fold(
 
 
 def write_reduce(group: Group, op: ops.Reduce, x: Value) -> None:
-    kernel, parallel = group.kernel, is_large(x.type.size, 2)
+    kernel, parallel = group.kernel, if_large(x.type.size, 2)
     extents = kernel.shape(ops.by_role(x.shape, op.axes))
     identity = scalars.number(op.fn.identity(x.dtype), types.accumulator(x.dtype))
 

@@ -30,7 +30,7 @@ from ....codegen.expressions import (
 from ....codegen.kernel import Memory
 from ....ir import Fn, Value, dims, ops, types
 from ....ir.types import FLOAT32
-from ..work import estimate, is_large
+from ..work import estimate, if_large
 from .approximations import VECTOR_FUNCTIONS, exp_of_negative
 from .group import Group
 from .reductions import across_each
@@ -66,7 +66,7 @@ class _Rows:
         kernel, blocks = self.kernel, [*self.outer]
         if self.axis is not None:
             blocks[self.axis] = ceil_divided(blocks[self.axis], self.height)
-        with kernel.loops(blocks, parallel=is_large(self.x.type.size, 8)) as self._first:
+        with kernel.loops(blocks, parallel=if_large(self.x.type.size, 8)) as self._first:
             self._count: Int = 1
             if self.axis is not None and self.height > 1:
                 first = self._first[self.axis] = kernel.let(self._first[self.axis] * self.height)

@@ -25,7 +25,7 @@ from ....ir import Fn, dims, types
 from ....ir.types import FLOAT32, INT32
 from ....library import boxes
 from ..rewrites.selection import Least
-from ..work import is_large
+from ..work import if_large
 from .algorithm_writer import AlgorithmWriter
 from .shuffles import in_any_lane
 
@@ -181,7 +181,7 @@ def write_suppression(writer: AlgorithmWriter, _: boxes.Suppress) -> None:
     kernel, count = writer.kernel, writer.cpu.lanes()
     (scores, corners, most, least_score), (indices, best) = writer.inputs, kernel.outputs
     limit, zero = indices.shape[2], scalars.number(0, FLOAT32)
-    parallel = is_large(writer.node.inputs[0].type.size)
+    parallel = if_large(writer.node.inputs[0].type.size)
     with kernel.loops(scores.shape[:2], parallel=parallel) as (image, kind):
         row, own_indices, own_scores = (x.row(image).row(kind) for x in (scores, indices, best))
         with kernel.loop(limit) as i:

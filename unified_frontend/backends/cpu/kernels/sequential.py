@@ -13,19 +13,18 @@ from ....codegen.formulas import broadcast_index
 from ....codegen.kernel import Kernel, Launch
 from ....ir import Node, ops
 from ..processor import Cpu
-from ..work import estimate, fewest, is_large
+from ..work import estimate, if_large, is_large
 
 _MOST_OWNERS = 16
 _UPDATES_PER_LOOK = 64  # that pay for each owner's look at an index
 
 
 def sequential_kernel(node: Node, cpu: Cpu, *, in_place: bool) -> Launch:
-    if in_place:  # A KV cache is large, but a token's update is not.
-        work = fewest(node.inputs[len(node.outputs)].type.size)
-    else:
-        work = max((estimate(x.type.size) for x in node.inputs), default=0)
-    work *= 16 if isinstance(node.op, ops.ArgSort) else 1
-    kernel_type = functools.partial(Kernel, threaded=cpu.threaded and is_large(work))
+    # In place, only the updates count: a KV cache is large, but a token's part of it is not.
+    operands = node.inputs[len(node.outputs) :] if in_place else node.inputs
+    size = max((x.type.size for x in operands), key=estimate, default=0)
+    work = if_large(size, 16 if isinstance(node.op, ops.ArgSort) else 1)
+    kernel_type = functools.partial(Kernel, threaded=cpu.threaded and work)
     return sequential.sequential_kernel(node, kernel_type, _write, in_place=in_place)
 
 
@@ -44,11 +43,11 @@ def _write_scatter(op: ops.Scatter, writer: sequential.Writer) -> None:
     """
     kernel, scatter, first = writer.kernel, sequential.Scattering(op, writer), op.axes[0]
     updates, rows = writer.node.inputs[len(writer.node.outputs)], writer.node.inputs[-len(op.axes)]
-    shape, is_parallel = scatter.updates[0].shape, is_large(updates.type.size)
+    shape, is_parallel = scatter.updates[0].shape, if_large(updates.type.size)
     free = len(shape) if op.is_unique else first
     depth = first + max((axis + 1 for axis, n in enumerate(rows.shape) if n != 1), default=0)
     owners = min(estimate(*updates.shape[depth:]) // _UPDATES_PER_LOOK, _MOST_OWNERS)
-    if not is_parallel or estimate(*updates.shape[:free]) > 1 or owners < 2:
+    if not is_large(updates.type.size) or estimate(*updates.shape[:free]) > 1 or owners < 2:
         with (
             kernel.loops(shape[:free], parallel=is_parallel) as outer,
             kernel.loops(shape[free:]) as inner,
@@ -56,7 +55,7 @@ def _write_scatter(op: ops.Scatter, writer: sequential.Writer) -> None:
             scatter.apply([*outer, *inner])
         return
     share = kernel.let(ceil_divided(writer.inputs[0].shape[first], owners))
-    with kernel.loop(owners, parallel=True) as owner, kernel.loops(shape[:depth]) as outer:
+    with kernel.loop(owners, parallel=is_parallel) as owner, kernel.loops(shape[:depth]) as outer:
         place = broadcast_index([*outer[first:], *[0] * rows.rank], rows)
         row, start = kernel.let(writer.inputs[-len(op.axes)](place)), int64(owner * share)
         is_own = tirx.And(row >= start, row < start + share)

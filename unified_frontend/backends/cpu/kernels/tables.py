@@ -8,7 +8,7 @@ from ....codegen import scalars
 from ....codegen.expressions import Expr, Int, divided, dtype_of, lanes, product, shuffle, vector
 from ....codegen.kernel import Memory
 from ..instructions import ByteShuffle
-from ..work import is_large
+from ..work import if_large
 from .algorithm_writer import AlgorithmWriter
 
 
@@ -19,7 +19,7 @@ def write_look_up(writer: AlgorithmWriter, _: object) -> None:
     if instruction:
         count = instruction.bytes
         vectors, _ = divided(size, count)
-        with kernel.loop(vectors, parallel=is_large(writer.node.inputs[0].type.size // 4)) as i:
+        with kernel.loop(vectors, parallel=if_large(writer.node.inputs[0].type.size // 4)) as i:
             at = lanes(i * count, count)
             index = kernel.let(scalars.reinterpret(x[at], "uint8"))
             y[at] = _picked(instruction, table, index, 0, 256)

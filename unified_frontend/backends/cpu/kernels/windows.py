@@ -38,7 +38,7 @@ from ....codegen.expressions import (
     widest,
 )
 from ....ir import Fn, Value, Window, WindowAxis, dims, ops, types
-from ..work import is_large
+from ..work import if_large
 from .group import Group
 
 Accumulate = Callable[[Expr, Expr], Expr]
@@ -141,7 +141,7 @@ def _slide(
         inner = 0
     elif not isinstance(inner, int):
         inner = kernel.let(tirx.Select(inner >= count, inner, int64(0)))
-    with kernel.loops(rows, parallel=is_large(result.type.size, *window.sizes)) as row:
+    with kernel.loops(rows, parallel=if_large(result.type.size, *window.sizes)) as row:
         if not is_int(inner, 0):
             with kernel.loop((inner + count - 1) // count) as i:
                 blocks(row, kernel.let(begin + least(i * count, inner - count)), count, True)

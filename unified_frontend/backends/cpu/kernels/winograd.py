@@ -41,14 +41,13 @@ from ....ir.types import FLOAT32
 from ....plan import Packed
 from ..work import estimate, fewest
 from .group import Group
-from .prefetching import FEW_TILES, prefetch_share
+from .prefetching import FEW_TILES, READING, prefetch_share
 from .reductions import across_lanes, fold
 from .tiles import Arithmetic, Tile, pack_panels
 
 _TYPICAL_SIDE = 256  # of an image with a dynamic shape
 _MOST_SPREAD = 128  # the magnitude of a patch over that of a window
 _LARGEST_PATCH = 1e34  # the magnitude up to which no transform overflows
-_READING = 16  # Reading a weight from memory takes as long as this many multiplications by it.
 
 
 class _Form:
@@ -87,10 +86,10 @@ def _best_form(x: Value, weights: Value) -> _Form | None:
 
     def cost(form: _Form) -> int:
         patches = batch * form.patches(sizes)
-        multiplying = form.places * max(patches + 2, _READING) * inputs * outputs
+        multiplying = form.places * max(patches + 2, READING) * inputs * outputs
         return multiplying + form.transforming * patches * (inputs + outputs)
 
-    plain = 9 * max(batch * math.prod(sizes), _READING) * inputs * outputs
+    plain = 9 * max(batch * math.prod(sizes), READING) * inputs * outputs
     fitting = (form for form in _FORMS if form.stride <= min(sizes) and cost(form) < 0.8 * plain)
     return min(fitting, key=cost, default=None)
 
