@@ -30,7 +30,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import unified_frontend as uf
 from tests.readers import models as synthetic
 from unified_frontend.verification import timing
-from unified_frontend.verification.trial import ModelUnderTest
+from unified_frontend.verification.model_under_test import ModelUnderTest
 
 RUNTIMES = {".onnx": "ONNX Runtime", ".tflite": "LiteRT", ".mlirbc": "XLA"}
 
@@ -62,14 +62,14 @@ def models(options, suffixes=RUNTIMES, among=""):
             yield stored(options.folder, name)
 
 
-def trial_of(path, inputs):
-    trial = ModelUnderTest(path, {})
-    trial.feed(inputs)
-    return trial
+def subject_of(path, inputs):
+    subject = ModelUnderTest(path, {})
+    subject.feed(inputs)
+    return subject
 
 
 def race(path, inputs, threads):
-    result, _ = timing.race(trial_of(path, inputs), threads, 1.5)
+    result, _ = timing.race(subject_of(path, inputs), threads, 1.5)
     return result.seconds, result.native.seconds
 
 
@@ -78,7 +78,7 @@ def against_openvino(path, inputs):
     import openvino
 
     arrays, model = (
-        [*trial_of(path, inputs).inputs.values()],
+        [*subject_of(path, inputs).inputs.values()],
         uf.compile(path, threads=1, cache=False),
     )
     settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
@@ -103,14 +103,14 @@ def stock_load(path):
 
 
 def ready(path, inputs):
-    arrays = trial_of(path, inputs).inputs.values()
+    arrays = subject_of(path, inputs).inputs.values()
     return seconds(lambda: uf.compile(path, cache=False)(*arrays))
 
 
 def limit_of(path, inputs):
     from limits import limit
 
-    return limit(trial_of(path, inputs).read_for_inputs(None))
+    return limit(subject_of(path, inputs).read_for_inputs(None))
 
 
 def speed(options):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from unified_frontend.verification.trial import ModelUnderTest
+from unified_frontend.verification.model_under_test import ModelUnderTest
 
 ROOT = Path(__file__).parents[1]
 ROUNDS = 9
@@ -61,9 +61,9 @@ def against_commit(models, commit):
         files = subprocess.check_output(["git", "archive", commit, "unified_frontend"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=files, check=True)
         for path, given in models:
-            trial, inputs = ModelUnderTest(path, {}), Path(folder, "inputs.npz")
-            trial.feed(given)
-            np.savez(inputs, *trial.inputs.values())
+            subject, inputs = ModelUnderTest(path, {}), Path(folder, "inputs.npz")
+            subject.feed(given)
+            np.savez(inputs, *subject.inputs.values())
             with worker(folder, path, inputs) as old, worker(ROOT, path, inputs) as new:
                 yield path.stem, *compared(*old, *new)
 

@@ -14,7 +14,7 @@ import sys
 from cliff_cases import CASES
 
 from unified_frontend.verification import timing
-from unified_frontend.verification.trial import ModelUnderTest
+from unified_frontend.verification.model_under_test import ModelUnderTest
 
 CLIFF = 2
 SHORTEST = 15e-6  # seconds, below which Python's call decides
@@ -30,9 +30,9 @@ def main():
     slow = 0
     for name, make in chosen.items():
         source, inputs = make()
-        trial = ModelUnderTest(source, {})
-        trial.feed(inputs)
-        race, _ = timing.race(trial, threads=1, seconds=0.1)
+        subject = ModelUnderTest(source, {})
+        subject.feed(inputs)
+        race, _ = timing.race(subject, threads=1, seconds=0.1)
         if (theirs := race.native.seconds) is None:
             sys.exit(f"{name}: {race.native.error}")
         slow += (is_slow := race.seconds > CLIFF * max(theirs, SHORTEST))

@@ -17,7 +17,7 @@ from benchmark_models import MODELS, MORE_MODELS, PUBLISHED, stored
 
 import unified_frontend as uf
 from unified_frontend.readers.formats import FORMATS
-from unified_frontend.verification.trial import ModelUnderTest
+from unified_frontend.verification.model_under_test import ModelUnderTest
 
 PAGE = Path(__file__).parents[1] / "docs" / "models.md"
 
@@ -34,15 +34,15 @@ HEADER = "| model | weights | dynamic shapes | result |\n| --- | --- | --- | ---
 
 def checked(path, inputs):
     """Return the model's format, whether it agrees, and its row of the table."""
-    trial = ModelUnderTest(path, {})
+    subject = ModelUnderTest(path, {})
     report = uf.verify(path, inputs)
-    is_dynamic = any(isinstance(n, str) for spec in trial.program.inputs for n in spec.shape)
+    is_dynamic = any(isinstance(n, str) for spec in subject.program.inputs for n in spec.shape)
     verdict = f"{'agrees with' if report else '**differs from**'} {report.runtime}"
     if report and not any(output.error for output in report.outputs):
         verdict += ", bit for bit"
     weights = "published" if path.name in PUBLISHED else "seeded"
     cells = path.stem, weights, "yes" if is_dynamic else "no", verdict
-    return trial.source.format(), report.ok, f"| {' | '.join(cells)} |"
+    return subject.source.format(), report.ok, f"| {' | '.join(cells)} |"
 
 
 def main():

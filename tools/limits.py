@@ -112,7 +112,7 @@ def weight_bytes(region):
 
 def limit(program):
     """The seconds for a program with fixed shapes, and what bounds them. NaN if data decides."""
-    kept = [*passes.CANONICALIZE, passes.quantized_products, passes.keep_compressed]
+    kept = [*passes.CANONICALIZE, passes.quantized_contractions, passes.keep_compressed]
     body = functools.reduce(type(program).map, kept, program).main.body
     counts, (per_second, reading) = macs(body), peaks(weight_bytes(body))
     depth = Cpu.of(this_machine()).dot_instruction(types.INT8).depth

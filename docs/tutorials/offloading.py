@@ -70,7 +70,7 @@ np.testing.assert_allclose(run(mod), expected, atol=1e-4)
 ######################################################################
 # Mixed precision
 # ---------------
-# Products then take float16, as tensor cores do, and sum in float32.
+# Matmuls then take float16, as tensor cores do, and sum in float32.
 
 error = np.abs(run(relax.transform.ToMixedPrecision()(uf.load(dense))) - expected).max()
 print(f"In float16, the largest error is {error:.1g}.")

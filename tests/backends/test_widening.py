@@ -12,7 +12,7 @@ from tests.passes.rewriting import (
     rewritten,
 )
 from tests.support import check, graph_of, runner
-from unified_frontend.backends.cpu.rewrites.short_floats import wide_convolutions, wide_products
+from unified_frontend.backends.cpu.rewrites.short_floats import wide_convolutions, wide_matmuls
 from unified_frontend.backends.gpu.rewrites import wide_open_convolutions
 from unified_frontend.backends.portable.layers import plain_reductions
 from unified_frontend.ir import Fn, Window, dims, ops
@@ -41,7 +41,7 @@ def summed_dtypes(program):
 
 
 @pytest.mark.parametrize(
-    ("widening", "layer"), [(wide_convolutions, convolution), (wide_products, matmul)]
+    ("widening", "layer"), [(wide_convolutions, convolution), (wide_matmuls, matmul)]
 )
 def test_a_cpu_widens_float16_and_leaves_float32(widening, layer):
     assert summed_dtypes(rewritten(widening, layer, IMAGE)) == ["float32"]

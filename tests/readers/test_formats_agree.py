@@ -12,7 +12,7 @@ from tests.differential.draw import Drawing, blocks, windows
 from tests.differential.draw.steps import constant, step
 from tests.differential.program import Program
 from unified_frontend import passes
-from unified_frontend.backends.cpu.rewrites.products import standard_products
+from unified_frontend.backends.cpu.rewrites.contractions import standard_contractions
 from unified_frontend.ir import Region, ops
 from unified_frontend.ir.builder import materialize
 from unified_frontend.ir.printer import show
@@ -67,7 +67,12 @@ def in_order_of_use(value):
 
 def normalized(graph):
     """The text and the constants of the graph, with one layout and one form of product."""
-    steps = [passes.inline_small_weights, passes.absorb, passes.channels_last, standard_products]
+    steps = [
+        passes.inline_small_weights,
+        passes.absorb,
+        passes.channels_last,
+        standard_contractions,
+    ]
     graph = passes.run([*steps, passes.fold_constants], graph.main)
     body = rewrite(graph, without_repeats).body
     nodes = in_order_of_use(*body.results)

@@ -17,7 +17,7 @@ from ..readers.options import ReadOptions
 from ..sampling import samples, sizes
 from ..system.progress import working
 from ..verification import comparison
-from ..verification.trial import ModelUnderTest
+from ..verification.model_under_test import ModelUnderTest
 from . import arrays, display, drawing, reports
 from .options import (
     Cache,
@@ -251,9 +251,9 @@ def verify(
 ) -> None:
     """Compare with ONNX Runtime, LiteRT or XLA, and name the first node that differs."""
     with working("Compiling and comparing"):
-        trial = _trial(model, options, inputs, seed, target)
-        report = comparison.check(trial, tolerance)
-    record = _fed(trial, None if inputs else seed) | reports.verdict(report)
+        subject = _trial(model, options, inputs, seed, target)
+        report = comparison.check(subject, tolerance)
+    record = _fed(subject, None if inputs else seed) | reports.verdict(report)
     _report(model, record, json, partial(reports.show_verdict, report))
     raise typer.Exit(0 if report else _ANSWER_IS_NO)
 
@@ -278,13 +278,13 @@ def bench(
     with working("Compiling and timing"):
         from ..verification import timing
 
-        trial = _trial(model, options, inputs, seed, target)
-        race, compiled = timing.race(trial, threads, seconds)
-    record = _fed(trial, None if inputs else seed) | dataclasses.asdict(race)
+        subject = _trial(model, options, inputs, seed, target)
+        race, compiled = timing.race(subject, threads, seconds)
+    record = _fed(subject, None if inputs else seed) | dataclasses.asdict(race)
     record["profile"] = None
     if profile:
         with working("Timing each node"):
-            nodes = timing.profile(compiled, [*trial.inputs.values()], seconds)
+            nodes = timing.profile(compiled, [*subject.inputs.values()], seconds)
         record["profile"] = list(map(dataclasses.asdict, nodes))
     _report(model, record, json, reports.show_bench)
 
@@ -329,13 +329,13 @@ def _entry_point(model: Model, name: str | None) -> EntryPoint:
 def _trial(
     model: Path, options: ReadOptions, inputs: list[str] | None, seed: int, target: str | None
 ) -> ModelUnderTest:
-    trial = ModelUnderTest(model, options, target)
-    trial.feed(arrays.read(inputs, trial.program.inputs), seed)
-    return trial
+    subject = ModelUnderTest(model, options, target)
+    subject.feed(arrays.read(inputs, subject.program.inputs), seed)
+    return subject
 
 
-def _fed(trial: ModelUnderTest, seed: int | None) -> reports.Record:
-    return reports.fed(arrays.flattened(trial.program.inputs, [*trial.inputs.values()]), seed)
+def _fed(subject: ModelUnderTest, seed: int | None) -> reports.Record:
+    return reports.fed(arrays.flattened(subject.program.inputs, [*subject.inputs.values()]), seed)
 
 
 def _report(model: Path, record: reports.Record, json: bool, show: Callable[[Any], None]) -> None:

@@ -15,8 +15,8 @@ from ..ir import Array, DType, Fn, Node, Program, ops, types
 from .example import call_arguments, quantity
 from .header import listed, state_sizes
 from .library import CAPACITY, CLibrary, Entry, Tensor
+from .sample_calls import PERIOD, SampleCall, sample_calls
 from .source import c_string
-from .trials import PERIOD, Trial, trials
 
 _SAMPLES = 64  # elements of each output
 _TOLERANCE, _NOISY_TOLERANCE = 1 / 128, 1 / 4
@@ -45,10 +45,12 @@ static inline bool agrees(const void *tensor, size_t size, Kind kind, const Samp
 
 def self_test(library: CLibrary, program: Program, store: Store | None) -> str:
     name, macro = library.name, library.name.upper()
-    pairs = zip(library.entries, trials(program, store, threaded=library.threads > 1), strict=True)
+    pairs = zip(
+        library.entries, sample_calls(program, store, threaded=library.threads > 1), strict=True
+    )
     is_noisy = any(_rounds_coarsely(x) for y in program.entries.values() for x in y.body.walk())
     tested = {
-        f"test_{x.function}": _test(library, x, trial, is_noisy) for x, trial in pairs if trial
+        f"test_{x.function}": _test(library, x, sample, is_noisy) for x, sample in pairs if sample
     }
     functions = "".join(f"\nstatic const char *{x}(void) {{\n{y}}}\n" for x, y in tested.items())
     calls = "".join(f"  if (!problem) problem = {function}();\n" for function in tested)
@@ -84,11 +86,11 @@ int main(void) {{
 """
 
 
-def _test(library: CLibrary, entry: Entry, trial: Trial, is_noisy: bool) -> str:
-    inputs = [*zip(entry.inputs, trial.inputs, strict=True)]
-    outputs = [*zip(entry.outputs, trial.outputs, strict=True)]
+def _test(library: CLibrary, entry: Entry, sample: SampleCall, is_noisy: bool) -> str:
+    inputs = [*zip(entry.inputs, sample.inputs, strict=True)]
+    outputs = [*zip(entry.outputs, sample.outputs, strict=True)]
     sizes = {a: b for x, y in inputs for a, b in zip(x.type.shape, y.shape, strict=True)}
-    sizes[CAPACITY] = trial.capacity
+    sizes[CAPACITY] = sample.capacity
     lines = [f"const int64_t {name} = {sizes[size]};" for size, name in entry.limits.items()]
     for tensor, array in (*inputs, *outputs):
         lines.append(f"static {tensor.element} {tensor.identifier}[{array.size or 1}];")

@@ -1,6 +1,6 @@
 """Discrete Fourier transforms of any length in n log n, on complex values.
 
-A fixed length is factored into a few short transforms, each of which is a matrix product. A large
+A fixed length is factored into a few short transforms, each of which is a matmul. A large
 prime factor, or a length that only the call knows, becomes a convolution of a power-of-two length.
 """
 
@@ -97,7 +97,7 @@ class Fourier(Algorithm):
         return (self.decompose if all(x.is_constant for x in operands) else self.emit)(*operands)
 
     def decompose(self, real: Value, imaginary: Value, roots: Value) -> Sequence[Value]:
-        """A matrix product, or else transforms down the columns and the rows of a near square."""
+        """A matmul, or else transforms down the columns and the rows of a near square."""
         (outer, _, inner), (length,) = real.shape, dims.as_ints(roots.shape[1:])
         if length <= MAX_RADIX:
             powers = ops.iota(length)[:, None] * ops.iota(length) % length

@@ -1,4 +1,4 @@
-"""Recurrent layers. The inputs' share of the gates is one product over all steps, made before."""
+"""Recurrent layers. The inputs' share of the gates is one matmul over all steps, made before."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ Cell: TypeAlias = Callable[..., Sequence[Value]]
 
 def project(x: Value, weights: Value, bias: Value | None = None) -> Value:
     """`x @ weightsᵀ + bias`"""
-    product = ops.dot(x, weights, ([-1], [-1]))
-    return product if bias is None else product + bias
+    matmul = ops.dot(x, weights, ([-1], [-1]))
+    return matmul if bias is None else matmul + bias
 
 
 def run_cell(

@@ -133,7 +133,7 @@ def fusion_barriers(block: Block, longest_name: int | None) -> Iterator[Value]:
         return formula.size > _LARGEST_FORMULA or length > (longest_name or length)
 
     for node in nodes:
-        for value in (*misread_operands(node), *_mistaken_for_product(node, formulas)):
+        for value in (*misread_operands(node), *_mistaken_for_matmul(node, formulas)):
             formulas.pop(value, None)
             yield value
         fused = [x for x in dict.fromkeys(node.inputs) if x in formulas]
@@ -204,7 +204,7 @@ def misread_operands(node: Node) -> list[Value]:
     return []
 
 
-def _mistaken_for_product(node: Node, formulas: Mapping[Value, _Formula]) -> list[Value]:
+def _mistaken_for_matmul(node: Node, formulas: Mapping[Value, _Formula]) -> list[Value]:
     """DLight takes any sum that reads two tensors for a matrix times a vector, and may fail."""
     if not isinstance(node.op, ops.Reduce) or node.op.fn is not Fn.ADD:
         return []

@@ -47,7 +47,7 @@ class _Legalizer:
         self._kept: set[Any] = set()
         """The results of the operators that stay."""
         self._fused: set[Any] = set()
-        """The results of safe products, and of the elementwise operators that TVM fuses to them."""
+        """The results of safe matmuls, and of the elementwise operators that TVM fuses to them."""
 
     def function(self, name: Any, function: Any) -> None:
         relax.analysis.post_order_visit(function, self._count_reads)

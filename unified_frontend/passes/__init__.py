@@ -22,7 +22,7 @@ from .long_sums import block_long_sums, expose_long_sums
 from .parameters import seed_from_caller, weights_as_parameters
 from .pipeline import Pass, ProgramPass, graph_pass, run, run_and_dump, run_on_program
 from .quantize_weights import WEIGHT_BITS, quantize_weights
-from .quantized_products import quantized_products
+from .quantized_contractions import quantized_contractions
 from .recognize import recognize
 from .storage_types import widen_storage_types
 from .wide_concats import split_wide_concats
@@ -45,7 +45,7 @@ __all__ = [
     "keep_compressed",
     "legalize",
     "quantize_weights",
-    "quantized_products",
+    "quantized_contractions",
     "recognize_attention",
     "run",
     "run_and_dump",

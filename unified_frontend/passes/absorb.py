@@ -1,4 +1,4 @@
-"""Moves scales, shifts and padding into the convolutions and products beside them.
+"""Moves scales, shifts and padding into the convolutions and matmuls beside them.
 
 This is what folds a batch norm, in whichever way a format spelled it.
 """
@@ -18,13 +18,13 @@ from .pipeline import Pass
 _LARGEST_BIAS = 2**10
 _SCALES = 2.0**-60, 2.0**30
 
-_PRODUCT = (made_by(ops.Conv) | made_by(ops.Dot)).of(FLOAT32).named("product")
-_BIASED = (_PRODUCT + const("bias")).read_once()
-_SCALABLE = _PRODUCT.read_once() | (_PRODUCT.read_once() + const("bias")).read_once()
+_CONTRACTION = (made_by(ops.Conv) | made_by(ops.Dot)).of(FLOAT32).named("layer")
+_BIASED = (_CONTRACTION + const("bias")).read_once()
+_SCALABLE = _CONTRACTION.read_once() | (_CONTRACTION.read_once() + const("bias")).read_once()
 
 
 def _is_small(bias: Value) -> bool:
-    """A large bias rounds the product that it is added to, which may be what it is there for."""
+    """A large bias rounds the layer that it is added to, which may be what it is there for."""
     return bool(np.all(np.abs(materialize(bias)) <= _LARGEST_BIAS))
 
 
@@ -36,28 +36,28 @@ def _is_safe_scale(fn: Fn, factor: Value) -> bool:
 
 
 @rule(call((Fn.ADD, Fn.SUB), _BIASED, const("term"), name="fn"))
-def _merge_biases(root: Value, fn: Fn, product: Value, bias: Value, term: Value) -> Value | None:
+def _merge_biases(root: Value, fn: Fn, layer: Value, bias: Value, term: Value) -> Value | None:
     """(x @ w + b) ± c → x @ w + (b ± c)"""
-    fits = product.shape == root.shape and bias.shape == term.shape and _is_small(bias)
-    return product + fn(bias, term) if fits else None
+    fits = layer.shape == root.shape and bias.shape == term.shape and _is_small(bias)
+    return layer + fn(bias, term) if fits else None
 
 
 @rule(call((Fn.MUL, Fn.DIV), _SCALABLE, const("factor"), name="fn"))
 def _scale_weights(
-    root: Value, fn: Fn, product: Value, factor: Value, bias: Value | None = None
+    root: Value, fn: Fn, layer: Value, factor: Value, bias: Value | None = None
 ) -> Value | None:
     """(x @ w + b) * c → x @ (w * c) + b * c, where c varies along the output channels alone"""
-    x, weights = product.operands
-    channels = ops.output_channels(product)
-    if channels is None or not weights.is_constant or product.shape != root.shape:
+    x, weights = layer.operands
+    channels = ops.output_channels(layer)
+    if channels is None or not weights.is_constant or layer.shape != root.shape:
         return None
     if any(n != 1 for axis, n in enumerate(factor.shape) if axis != channels.in_result):
         return None
     if not _is_safe_scale(fn, factor) or not (bias is None or _is_small(bias)):
         return None
-    assert product.node is not None
+    assert layer.node is not None
     vector = ops.per_channel(ops.reshape(factor, [-1]), weights, channels.in_weights)
-    scaled = product.node.op(x, fn(weights, vector))
+    scaled = layer.node.op(x, fn(weights, vector))
     return scaled if bias is None else scaled + fn(bias, factor)
 
 

@@ -1,7 +1,7 @@
-"""Finds attention that is spelled out as a softmax between two products.
+"""Finds attention that is spelled out as a softmax between two matmuls.
 
 Exporters reshape and transpose the scores between any two steps, so this is no pattern. It walks
-back from the second product to the first, and then forward again, following the axes of the scores:
+back from the second matmul to the first, and then forward again, following the axes of the scores:
 
     dot → scale → soft cap → masks → softmax → guard against NaN → dot
 """
@@ -19,7 +19,7 @@ from .axis_order import AxisOrder
 from .pipeline import Pass
 from .recognize import maybe_reshaped, reduced
 
-_LONGEST_PATH = 32  # nodes between the two products
+_LONGEST_PATH = 32  # nodes between the two matmuls
 
 x = var("x")
 _MOVED = made_by(ops.Reshape, x) | made_by(ops.Transpose, x)
@@ -37,7 +37,7 @@ _STEPS: dict[str, Pattern] = {
     "softmax": made_by(ops.Softmax, x, name="softmax"),
     "guard": call(Fn.SELECT, var("is_zeroed"), 0, x),
 }
-"""What may lie between the two products. Each leads from `x` to the next value."""
+"""What may lie between the two matmuls. Each leads from `x` to the next value."""
 
 ScoreStep = tuple[str, Match, Value]
 
@@ -56,14 +56,14 @@ def _paths(value: Value, sums: int = 2, length: int = _LONGEST_PATH) -> Iterator
 
 @dataclass
 class _Scores:
-    """What has been done to the first product so far. Each step tells whether it fits."""
+    """What has been done to the first matmul so far. Each step tells whether it fits."""
 
     axes: AxisOrder
     scale: float = 1.0
     op: ops.Attention = field(default_factory=lambda: ops.Attention(1.0))
     bias: Value | None = None
     key_axis: int | None = None
-    """The axis of the first product that the softmax ran over, once it has."""
+    """The axis of the first matmul that the softmax ran over, once it has."""
     is_capping: bool = False
     """Whether a tanh still waits for its factor."""
 
@@ -235,7 +235,7 @@ def _attention(mixing: ops.Dot, a: Value, b: Value) -> Value | None:
 
 
 def _mixed(weights: Value, own: ops.DotAxes, value: Value, others: ops.DotAxes) -> Value | None:
-    """The product of weights and values as attention, with the weights as its left operand."""
+    """The matmul of weights and values as attention, with the weights as its left operand."""
     for path in _paths(weights):
         if len(own.contracting) != 1 or all(name != "softmax" for name, _, _ in path):
             continue
@@ -276,19 +276,19 @@ def _assembled(raw: Value, scores: _Scores, shape: Shape, value: Value, first: i
     return ops.Reshape((*shape[:-1], *features))(result)
 
 
-def _in_order(product: Value, side: int, axes: tuple[int, ...]) -> Value | None:
-    """An operand with these axes of the product, and then the summed one, if it has just those."""
-    op, operand = product.made_by(ops.Dot), product.operands[side]
+def _in_order(matmul: Value, side: int, axes: tuple[int, ...]) -> Value | None:
+    """An operand with these axes of the matmul, and then the summed one, if it has just those."""
+    op, operand = matmul.made_by(ops.Dot), matmul.operands[side]
     assert op is not None
     own, count = (op.left, op.right)[side], len(op.left.batch)
-    start = count + side * len(op.left.free(product.operands[0].rank))
+    start = count + side * len(op.left.free(matmul.operands[0].rank))
     places = dict(enumerate(own.batch)) | dict(enumerate(own.free(operand.rank), start))
     units = [place for place in places.values() if operand.shape[place] == 1]
     if {axis for axis, place in places.items() if place not in units} != {*axes}:
         return None
     depth = dims.product(ops.by_role(operand.shape, own.contracting))
     moved = ops.transpose(operand, [*units, *(places[axis] for axis in axes), *own.contracting])
-    return ops.Reshape((*ops.by_role(product.shape, axes), depth))(moved)
+    return ops.Reshape((*ops.by_role(matmul.shape, axes), depth))(moved)
 
 
 recognize_attention = Pass(

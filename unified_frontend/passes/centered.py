@@ -1,4 +1,4 @@
-"""Finds the bytes behind the operands of an integer product."""
+"""Finds the bytes behind the operands of an integer contraction."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from ..ir.patterns import const, made_by, rule, var
 from ..ir.types import INT8, INT32, UINT8
 
 _OPERANDS = var("x"), const("w")
-_PRODUCT = made_by(ops.Conv, *_OPERANDS, name="op") | made_by(ops.Dot, *_OPERANDS, name="op")
-INTEGER_PRODUCT = _PRODUCT.of(INT32)
+_CONTRACTION = made_by(ops.Conv, *_OPERANDS, name="op") | made_by(ops.Dot, *_OPERANDS, name="op")
+INTEGER_CONTRACTION = _CONTRACTION.of(INT32)
 """This pattern binds `op`, `x`, and the constant `w`."""
 
 _WIDENED = made_by(ops.Cast, var("codes").of(INT8) | var("codes").of(UINT8))

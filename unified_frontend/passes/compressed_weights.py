@@ -1,4 +1,4 @@
-"""Keeps the large matrices of products and of embeddings as small as the model stores them.
+"""Keeps the large matrices of matmuls and of embeddings as small as the model stores them.
 
 Folding would turn them into floats. So what is stored becomes a constant that no pass folds, and
 the way back to floats stays in the graph, as a `Decompress` or a `Cast`:
@@ -61,7 +61,7 @@ def is_lookup(table: Value, ids: Value) -> bool:
 
 
 class _Keeper(Rewriter):
-    """`tables` are the embeddings, which a product may be tied to."""
+    """`tables` are the embeddings, which a matmul may be tied to."""
 
     def __init__(self, tables: Sequence[Value]) -> None:
         super().__init__()
@@ -78,25 +78,25 @@ class _Keeper(Rewriter):
             case ops.Dot(left, right) as op if not left.batch:
                 a, b = inputs
                 if is_large_weight(b) and not a.is_constant:
-                    return self._product(op, a, b)
+                    return self._matmul(op, a, b)
                 if is_large_weight(a) and not b.is_constant:
-                    swapped = self._product(ops.Dot(right, left), b, a)
+                    swapped = self._matmul(ops.Dot(right, left), b, a)
                     if swapped is not None:
                         return ops.unswapped(swapped, 0, len(right.free(b.rank)))
         return None
 
-    def _product(self, op: ops.Dot, x: Value, weights: Value) -> Value | None:
+    def _matmul(self, op: ops.Dot, x: Value, weights: Value) -> Value | None:
         matrix = weight_matrix(op, weights)
         kept = _decompressed(matrix)
         if kept is None:
             kept = self._tied(matrix)
         if kept is None and (halves := narrowest(matrix)).dtype != matrix.dtype:
-            by_depth = ops.stored(ops.transpose(halves, (1, 0)))  # as a product packs it
+            by_depth = ops.stored(ops.transpose(halves, (1, 0)))  # as a matmul packs it
             kept = ops.transpose(ops.cast(by_depth, x.dtype), (1, 0))
         return None if kept is None else matmul_by_matrix(op, x, weights, kept)
 
     def _tied(self, matrix: Value) -> Value | None:
-        """The embedding with the same numbers, which the product then reads where it lies."""
+        """The embedding with the same numbers, which the matmul then reads where it lies."""
         own = narrowest(matrix)
         for table in (narrowest(x) for x in self.tables if x.type == matrix.type):
             if table.type == own.type and same_bits(materialize(table), materialize(own)):

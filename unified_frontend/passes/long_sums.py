@@ -16,7 +16,7 @@ from .pipeline import Pass, graph_pass
 
 _BLOCK = 1024
 _LONG = 4 * _BLOCK
-_LONG_PRODUCT = 64 * _BLOCK  # terms of mixed signs, whose total grows slowly
+_LONG_MATMUL = 64 * _BLOCK  # terms of mixed signs, whose total grows slowly
 
 
 @graph_pass()
@@ -27,7 +27,7 @@ def block_long_sums(graph: EntryGraph) -> EntryGraph:
 @rule(made_by(ops.Softmax, var("x"), name="op"))
 def _long_softmax(op: ops.Softmax, x: Value) -> Value | None:
     """softmax(x) → its definition, whose sum can then be blocked"""
-    return op.decompose(x) if dims.at_least(x.shape[op.axis], _LONG_PRODUCT) else None
+    return op.decompose(x) if dims.at_least(x.shape[op.axis], _LONG_MATMUL) else None
 
 
 expose_long_sums = Pass("expose_long_sums", Rules(_long_softmax))
@@ -100,9 +100,9 @@ def _dot(op: ops.Dot, a: Value, b: Value) -> Value | None:
     """The blocks of the summed axis become one more batch axis."""
     (left,), (right,) = op.left.contracting, op.right.contracting
     depth, free = a.shape[left], op.infer(a.type, b.type).shape[len(op.left.batch) :]
-    # A dynamic depth may be long where it is the product's only dynamic size, as in a Gram matrix.
-    is_open = dims.is_static(*free) and not dims.at_least(_LONG_PRODUCT, depth)
-    if not is_open and not dims.at_least(depth, _LONG_PRODUCT):
+    # A dynamic depth may be long where it is the matmul's only dynamic size, as in a Gram matrix.
+    is_open = dims.is_static(*free) and not dims.at_least(_LONG_MATMUL, depth)
+    if not is_open and not dims.at_least(depth, _LONG_MATMUL):
         return None
     (a_blocks, a_rest), (b_blocks, b_rest) = _in_blocks(a, left), _in_blocks(b, right)
 

@@ -14,11 +14,11 @@ from ..errors import FrontendError
 from ..ir import Program, ops, types
 from ..readers.options import ReadOptions
 from .compression import with_compression
+from .model_under_test import ModelUnderTest
 from .native import UNAVAILABLE
 from .noise import DRAWS, MARGIN, Noise, is_quantization, largest_so_far, rounds
 from .process import NativeProcess
 from .report import Report, compare, distance
-from .trial import ModelUnderTest
 
 if TYPE_CHECKING:
     from .nodes import Nodes
@@ -48,24 +48,24 @@ def verify(
             equal. By default, the model's own noise decides.
         target: As for `compile`.
     """
-    trial = ModelUnderTest(source, options, target)
-    trial.feed(inputs)
-    return check(trial, tolerance)
+    subject = ModelUnderTest(source, options, target)
+    subject.feed(inputs)
+    return check(subject, tolerance)
 
 
-def check(trial: ModelUnderTest, tolerance: float | None) -> Report:
+def check(subject: ModelUnderTest, tolerance: float | None) -> Report:
     if tolerance is not None and not tolerance >= 0:
         raise FrontendError(f"tolerance= is {tolerance}, but must be 0 or more")
-    report = _uncompressed(trial, tolerance)
-    return with_compression(trial, report, tolerance) if trial.weights else report
+    report = _uncompressed(subject, tolerance)
+    return with_compression(subject, report, tolerance) if subject.weights else report
 
 
-def _uncompressed(trial: ModelUnderTest, tolerance: float | None) -> Report:
-    runtime = trial.runtime
-    report, fallback = trial.with_long_enough_inputs(lambda: _compared(trial, tolerance, 0))
+def _uncompressed(subject: ModelUnderTest, tolerance: float | None) -> Report:
+    runtime = subject.runtime
+    report, fallback = subject.with_long_enough_inputs(lambda: _compared(subject, tolerance, 0))
     if fallback:
         cause, kernels = "fail on it", runtime.fallbacks[fallback - 1]
-    elif runtime.fallbacks and (second := _second_opinion(trial, tolerance, report)):
+    elif runtime.fallbacks and (second := _second_opinion(subject, tolerance, report)):
         cause, kernels, report = "disagree with its others", runtime.fallbacks[0], second
     else:
         return report
@@ -73,54 +73,56 @@ def _uncompressed(trial: ModelUnderTest, tolerance: float | None) -> Report:
     return replace(report, note=f"{note} {report.note or ''}".strip())
 
 
-def _compared(trial: ModelUnderTest, tolerance: float | None, fallback: int) -> tuple[Report, int]:
-    with NativeProcess(trial.runtime, trial.source, fallback) as native:
-        native.submit(trial.job())
-        ours = trial.run()
-        return _judge(trial, native, ours, tolerance), native.fallback
+def _compared(
+    subject: ModelUnderTest, tolerance: float | None, fallback: int
+) -> tuple[Report, int]:
+    with NativeProcess(subject.runtime, subject.source, fallback) as native:
+        native.submit(subject.job())
+        ours = subject.run()
+        return _judge(subject, native, ours, tolerance), native.fallback
 
 
 def _second_opinion(
-    trial: ModelUnderTest, tolerance: float | None, report: Report
+    subject: ModelUnderTest, tolerance: float | None, report: Report
 ) -> Report | None:
     """A reference kernel for floats may be the one that is wrong. Those for integers are exact."""
     if report.first_difference is None:
         return None
     try:
-        (tensor,) = trial.read([report.first_difference.tensor.name]).outputs
-        return _compared(trial, tolerance, 1)[0] if types.is_float(tensor.dtype) else None
+        (tensor,) = subject.read([report.first_difference.tensor.name]).outputs
+        return _compared(subject, tolerance, 1)[0] if types.is_float(tensor.dtype) else None
     except FrontendError:
         return None
 
 
 def _judge(
-    trial: ModelUnderTest, native: NativeProcess, ours: Sequence[Any], tolerance: float | None
+    subject: ModelUnderTest, native: NativeProcess, ours: Sequence[Any], tolerance: float | None
 ) -> Report:
-    runtime, theirs = trial.runtime, native.results()
-    names = [spec.name for spec in trial.program.outputs]
+    runtime, theirs = subject.runtime, native.results()
+    names = [spec.name for spec in subject.program.outputs]
     if len(theirs) != len(names) or any(value is UNAVAILABLE for value in theirs):
-        raise FrontendError(f"{trial.source.name}: {runtime.name} cannot give those outputs")
+        raise FrontendError(f"{subject.source.name}: {runtime.name} cannot give those outputs")
 
-    report = _judged(trial, ours, theirs, tolerance)
+    report = _judged(subject, ours, theirs, tolerance)
     if report and (tolerance is not None or all(map(_is_beyond_doubt, ours, theirs))):
         return report
-    if tolerance is None and _is_precise(trial.program) and _are_mostly_near(ours, theirs):
-        for noise in largest_so_far(_plain_noise(trial, native, ours, theirs)):
-            if within_noise := _judged(trial, ours, theirs, None, noise):
+    if tolerance is None and _is_precise(subject.program) and _are_mostly_near(ours, theirs):
+        for noise in largest_so_far(_plain_noise(subject, native, ours, theirs)):
+            if within_noise := _judged(subject, ours, theirs, None, noise):
                 return replace(within_noise, note="The model's own noise explains the errors.")
     from .nodes import Nodes  # it brings TVM, which reading a model does not need
 
     try:
-        nodes = Nodes(trial, native, tolerance)
+        nodes = Nodes(subject, native, tolerance)
         if culprit := nodes.first_difference():
             return replace(report, first_difference=culprit)
-        return _judge_whole(trial, nodes, report, ours, theirs, tolerance)
+        return _judge_whole(subject, nodes, report, ours, theirs, tolerance)
     except FrontendError as error:
         return replace(report, note=f"The nodes could not be compared: {error}")
 
 
 def _judge_whole(
-    trial: ModelUnderTest,
+    subject: ModelUnderTest,
     nodes: Nodes,
     report: Report,
     ours: Sequence[Any],
@@ -128,16 +130,16 @@ def _judge_whole(
     tolerance: float | None,
 ) -> Report:
     """Judge the outputs of a model whose nodes all agree."""
-    runtime = trial.runtime
-    notes, exact = [], [nodes.outputs[spec.name] for spec in trial.program.outputs]
-    may_be_flawed = runtime.flaw and _multiplies_integers(trial.program)
+    runtime = subject.runtime
+    notes, exact = [], [nodes.outputs[spec.name] for spec in subject.program.outputs]
+    may_be_flawed = runtime.flaw and _multiplies_integers(subject.program)
     if may_be_flawed and not all(map(_is_beyond_doubt, exact, theirs)):
         notes.append(f"{runtime.name} is wrong: {runtime.flaw}, so exact arithmetic decided.")
         theirs = exact
-    verdict = _judged(trial, ours, theirs, tolerance)
+    verdict = _judged(subject, ours, theirs, tolerance)
     if not verdict and tolerance is None:
         for noise in largest_so_far(nodes.noise() for _ in range(_BUILT_DRAWS)):
-            if verdict := _judged(trial, ours, theirs, None, noise):
+            if verdict := _judged(subject, ours, theirs, None, noise):
                 break
     if not verdict:
         cause = "fusing them makes the difference" if tolerance is None else "small errors add up"
@@ -151,16 +153,16 @@ def _judge_whole(
 
 
 def _judged(
-    trial: ModelUnderTest,
+    subject: ModelUnderTest,
     ours: Sequence[Any],
     theirs: Sequence[Any],
     tolerance: float | None,
     noise: Sequence[float] = (),
 ) -> Report:
-    names = (spec.name for spec in trial.program.outputs)
+    names = (spec.name for spec in subject.program.outputs)
     slack = (MARGIN * x for x in noise) if noise else repeat(0)
     return Report(
-        trial.runtime.name, tuple(map(compare, names, ours, theirs, repeat(tolerance), slack))
+        subject.runtime.name, tuple(map(compare, names, ours, theirs, repeat(tolerance), slack))
     )
 
 
@@ -182,23 +184,23 @@ def _are_mostly_near(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
 
 
 def _plain_noise(
-    trial: ModelUnderTest, native: NativeProcess, ours: Sequence[Any], theirs: Sequence[Any]
+    subject: ModelUnderTest, native: NativeProcess, ours: Sequence[Any], theirs: Sequence[Any]
 ) -> Iterator[list[float]]:
     """Estimate the noise of each output, in two ways that need no build."""
     noise = Noise()
     with contextlib.suppress(FrontendError):
         for _ in range(DRAWS):
-            yield [*map(distance, ours, trial.run(noise.last_place))]
+            yield [*map(distance, ours, subject.run(noise.last_place))]
     with contextlib.suppress(FrontendError):
-        native.submit(trial.job(threads=1))
+        native.submit(subject.job(threads=1))
         pairs = [*zip(native.results(), theirs, strict=True)]
         if all(compare("", *pair, _NEAR).ok for pair in pairs):  # more would be their fault
             yield [distance(*pair) for pair in pairs]
 
 
 def _multiplies_integers(program: Program) -> bool:
-    products = (x for x in program.main.body.walk() if isinstance(x.op, ops.Conv | ops.Dot))
-    return any(types.is_integer(node.outputs[0].dtype) for node in products)
+    contractions = (x for x in program.main.body.walk() if isinstance(x.op, ops.Conv | ops.Dot))
+    return any(types.is_integer(node.outputs[0].dtype) for node in contractions)
 
 
 def _is_beyond_doubt(ours: Any, theirs: Any) -> bool:

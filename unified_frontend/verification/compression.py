@@ -5,23 +5,23 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .. import api
+from .model_under_test import ModelUnderTest
 from .process import NativeProcess
 from .report import Report, compare, relative_distance
-from .trial import ModelUnderTest
 
 
-def with_compression(trial: ModelUnderTest, report: Report, tolerance: float | None) -> Report:
+def with_compression(subject: ModelUnderTest, report: Report, tolerance: float | None) -> Report:
     """Add the compression to the report on the uncompressed model, which alone can show a fault.
 
     Its error is what the user asked for, so only a given `tolerance` can fail it.
     """
-    option = f'weights="{trial.weights}"'
+    option = f'weights="{subject.weights}"'
     if not report:
         return replace(report, note=f"It differs without {option}. {report.note or ''}".strip())
-    with NativeProcess(trial.runtime, trial.source) as native:
-        native.submit(trial.job())
-        model = api.compile(trial.program, target=trial.target, weights=trial.weights)
-        ours, theirs = model(*trial.inputs.values()), native.results()
+    with NativeProcess(subject.runtime, subject.source) as native:
+        native.submit(subject.job())
+        model = api.compile(subject.program, target=subject.target, weights=subject.weights)
+        ours, theirs = model(*subject.inputs.values()), native.results()
     outputs, moves = [], []
     for exact, a, b in zip(report.outputs, ours, theirs, strict=True):
         moved = compare(exact.name, a, b, tolerance)

@@ -18,11 +18,11 @@ from ..ir.builder import materialize
 from ..ir.signature import grouped
 from ..runtime import containers
 from .cut import ComputedTensor, CutModel
+from .model_under_test import ModelUnderTest
 from .native import UNAVAILABLE
 from .noise import DRAWS, MARGIN, Noise, is_quantization, is_real, rounds
 from .process import NativeProcess
 from .report import Comparison, DifferingNode, compare, distance, gain
-from .trial import ModelUnderTest
 
 _MOST_GAIN = 0.01
 
@@ -31,24 +31,24 @@ class Nodes:
     """A node goes by the name of a tensor that it gives."""
 
     def __init__(
-        self, trial: ModelUnderTest, native: NativeProcess, tolerance: float | None
+        self, subject: ModelUnderTest, native: NativeProcess, tolerance: float | None
     ) -> None:
-        self._trial, self._native, self._tolerance = trial, native, tolerance
+        self._trial, self._native, self._tolerance = subject, native, tolerance
         self.inexact: list[Origin] = []
         """The nodes that differ because the runtime takes a numerical shortcut."""
-        self._noise, self._producers = Noise(), trial.translation.producers
-        outputs = [spec.name for spec in trial.program.outputs]
-        program = trial.read_for_inputs([*dict.fromkeys([*self._producers, *outputs])])
+        self._noise, self._producers = Noise(), subject.translation.producers
+        outputs = [spec.name for spec in subject.program.outputs]
+        program = subject.read_for_inputs([*dict.fromkeys([*self._producers, *outputs])])
         self._values = _tensors(program, outputs)
         self._names = {value: name for name, value in self._values.items()}
         computed = {name: x for name, x in self._values.items() if not x.is_constant}
         places = self._ask([*computed, *outputs])
-        self._cut = CutModel(program, computed, trial.target)  # while the runtime works
+        self._cut = CutModel(program, computed, subject.target)  # while the runtime works
         native.wait()
         self._theirs = functools.lru_cache(1)(lambda name: native.result(places[name]))
         self.outputs = {name: self._theirs(name) for name in outputs}
         """The runtime's, from the run that gave all its tensors."""
-        parts = map(containers.to_parts, program.inputs, trial.inputs.values())
+        parts = map(containers.to_parts, program.inputs, subject.inputs.values())
         initial = (state.initial for state in program.states if state.initial is not None)
         self._arguments = [*chain(*parts), *initial]
 

@@ -16,9 +16,9 @@ from ..errors import FrontendError
 from ..runtime import Model
 from ..runtime.native import NativeEngine
 from ..system.cores import thread_count
+from .model_under_test import ModelUnderTest
 from .native import Run
 from .process import NativeProcess
-from .trial import ModelUnderTest
 
 _ROUNDS = 5
 _REST = 0.05  # seconds, in which the other side's spinning threads fall asleep
@@ -40,31 +40,35 @@ class Race:
     native: NativeTime
 
 
-def race(trial: ModelUnderTest, threads: int | None, seconds: float) -> tuple[Race, Model]:
+def race(subject: ModelUnderTest, threads: int | None, seconds: float) -> tuple[Race, Model]:
     """Return the times, and the model that was timed."""
     start, threads = time.perf_counter(), thread_count(threads)
     model = api.compile(
-        trial.program, target=trial.target, threads=threads, cache=False, weights=trial.weights
+        subject.program,
+        target=subject.target,
+        threads=threads,
+        cache=False,
+        weights=subject.weights,
     )
     compiling = time.perf_counter() - start
 
     def rehearse() -> None:
         """A runtime may abort on a model, so it runs in a process of its own first."""
-        with NativeProcess(trial.runtime, trial.source) as native:
-            native.submit(trial.job(threads=threads))
-            model(*trial.inputs.values())
+        with NativeProcess(subject.runtime, subject.source) as native:
+            native.submit(subject.job(threads=threads))
+            model(*subject.inputs.values())
             native.wait()
 
     others, problem = [], None
     try:
-        trial.with_long_enough_inputs(rehearse)
-        others.append(trial.runtime.prepare(trial.job(threads=threads)))
+        subject.with_long_enough_inputs(rehearse)
+        others.append(subject.runtime.prepare(subject.job(threads=threads)))
     except FrontendError as error:
         problem = str(error)
-    runs: list[Run] = [functools.partial(model, *trial.inputs.values()), *others]
+    runs: list[Run] = [functools.partial(model, *subject.inputs.values()), *others]
     runs[0]()
     ours, *theirs = medians(runs, seconds)
-    native = NativeTime(trial.runtime.name, next(iter(theirs), None), problem)
+    native = NativeTime(subject.runtime.name, next(iter(theirs), None), problem)
     return Race(threads, compiling, ours, native), model
 
 

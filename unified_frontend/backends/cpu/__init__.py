@@ -15,18 +15,18 @@ from ..backend import Backend
 from . import kernels
 from .kernels.sequential import sequential_kernel
 from .processor import Cpu
+from .rewrites.contractions import standard_contractions
 from .rewrites.fusion import fuse
 from .rewrites.hashes import unroll_hashes
-from .rewrites.integer_products import integer_products
+from .rewrites.integer_contractions import integer_contractions
 from .rewrites.masks import trust_masked_keys
 from .rewrites.panels import compressed_panels
-from .rewrites.products import standard_products
 from .rewrites.repeats import repeats_as_broadcasts
 from .rewrites.requantize import requantize_passes
 from .rewrites.rows import long_rows
 from .rewrites.selection import partial_sorts, vector_selection
 from .rewrites.sharing import share_kernels
-from .rewrites.short_floats import wide_convolutions, wide_products
+from .rewrites.short_floats import wide_convolutions, wide_matmuls
 from .rewrites.siblings import merge_siblings
 from .rewrites.stacks import indexed_matmuls
 from .rewrites.subpixel import subpixel_convolutions
@@ -49,7 +49,7 @@ class CpuBackend(Backend):
     def pipeline(self) -> list[passes.Pass]:
         return [
             *passes.CANONICALIZE,
-            passes.quantized_products,
+            passes.quantized_contractions,
             passes.keep_compressed,
             compressed_panels(self.cpu),
             indexed_matmuls,
@@ -61,7 +61,7 @@ class CpuBackend(Backend):
             passes.block_long_sums,
             subpixel_convolutions,
             wide_convolutions,
-            integer_products(self.cpu),
+            integer_contractions(self.cpu),
             *requantize_passes(self.cpu),
             partial_sorts,
             vector_selection,
@@ -69,11 +69,11 @@ class CpuBackend(Backend):
             unroll_hashes,
             *passes.legalize(keeps=kernels.has_kernel),
             byte_tables,
-            standard_products,
+            standard_contractions,
             passes.fold_constants,
             merge_siblings,
             passes.fold_constants,
-            wide_products,
+            wide_matmuls,
             long_rows,
             fuse(kernels.is_anchor, self.cpu),
             share_kernels,

@@ -12,8 +12,8 @@ from ..backend import Backend
 from .attention import multi_head_attention
 from .chains import join_chains, rescales
 from .checks import defer_checks
+from .contractions import byte_contractions, standard_operands, takes_bytes
 from .layers import gather_layers, plain_reductions
-from .products import byte_products, standard_operands, takes_bytes
 
 
 class PortableBackend(Backend):
@@ -27,14 +27,14 @@ class PortableBackend(Backend):
     def pipeline(self) -> list[passes.Pass]:
         return [
             *passes.CANONICALIZE,
-            *([passes.quantized_products] if takes_bytes(self.target) else []),
+            *([passes.quantized_contractions] if takes_bytes(self.target) else []),
             passes.keep_compressed,
             *([multi_head_attention] if self.keeps_attention else []),
             passes.absorb,
             passes.expose_long_sums,
             passes.block_long_sums,
             gather_layers,
-            byte_products(self.target),
+            byte_contractions(self.target),
             defer_checks,
             *passes.legalize(keeps=lambda node: self.keeps(node) or rescales(node)),
             plain_reductions,

@@ -30,6 +30,21 @@ from .checks import (
 from .compressed import Decompress, PanelDot, bit_fields, with_length
 from .constant_values import as_literal, contents, stored
 from .constants import Constant, Iota, RandomKey, Sizes, Stored, random_key, sizes, weight
+from .contractions import (
+    Conv,
+    ConvLayout,
+    Dot,
+    DotAxes,
+    conv,
+    conv_transpose,
+    dot,
+    has_contiguous_taps,
+    is_depthwise,
+    matmul,
+    output_channels,
+    transpose_kernel,
+    unswapped,
+)
 from .control import (
     Case,
     While,
@@ -125,21 +140,6 @@ from .pointwise import (
     cast,
     full,
     joint_shape,
-)
-from .products import (
-    Conv,
-    ConvLayout,
-    Dot,
-    DotAxes,
-    conv,
-    conv_transpose,
-    dot,
-    has_contiguous_taps,
-    is_depthwise,
-    matmul,
-    output_channels,
-    transpose_kernel,
-    unswapped,
 )
 from .quantization import (
     Dequantize,

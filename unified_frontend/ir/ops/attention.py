@@ -13,6 +13,7 @@ from .. import types
 from ..dims import Dim
 from ..graph import Composite, Value
 from ..types import DType, TensorType
+from .contractions import dot
 from .elementwise import Fn, where
 from .indexing import gather, scatter
 from .layers import softmax
@@ -20,7 +21,6 @@ from .literals import constant, iota
 from .movement import Reshape, broadcast_shapes, concat, conform, expand, stack
 from .padding import pad
 from .pointwise import broadcastable, cast
-from .products import dot
 from .reductions import reduce
 from .slicing import slice_axis
 

@@ -10,13 +10,13 @@ from .. import dims, types
 from ..dims import Dim
 from ..graph import Composite, Value
 from ..types import FLOAT32, INT8, UINT8, DType, TensorType
+from .contractions import dot
 from .elementwise import Fn, where
 from .indexing import take
 from .literals import constant, iota
 from .movement import Reshape, move_axis
 from .padding import pad
 from .pointwise import cast
-from .products import dot
 from .reductions import reduce
 from .slicing import slice_axis
 

@@ -10,13 +10,13 @@ from ..graph import Composite, Value
 from ..tracing import Function
 from ..types import INT64, DType, TensorType
 from .checks import measure, unify
+from .contractions import dot
 from .control import While, for_loop
 from .elementwise import Fn, where
 from .indexing import as_index, scatter, take
 from .literals import iota
 from .movement import conform, move_axis
 from .pointwise import cast, full
-from .products import dot
 from .reductions import argsort, cumulative, reduce
 
 _FEW_ROWS = 8

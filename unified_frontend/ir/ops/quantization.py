@@ -1,6 +1,6 @@
 """Quantization as integer arithmetic.
 
-A quantized product is an ordinary `dot` or `conv` of `centered` operands, followed by `requantize`.
+A quantized layer is an ordinary `dot` or `conv` of `centered` operands, followed by `requantize`.
 Every format writes it so, and the integer kernels recognise that one form.
 """
 

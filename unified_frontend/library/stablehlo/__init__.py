@@ -4,8 +4,8 @@ Attributes go by their names in the specification, with dimension numbers spelle
 The reader casts what a rule returns to the declared element types.
 """
 
-from . import elementwise, movement, products, random, reductions  # noqa: F401 (they fill the table)
-from .products import DotAlgorithm
+from . import contractions, elementwise, movement, random, reductions  # noqa: F401 (they fill the table)
+from .contractions import DotAlgorithm
 from .table import Body, Declared, Site, operator
 
 __all__ = ["Body", "Declared", "DotAlgorithm", "Site", "operator"]

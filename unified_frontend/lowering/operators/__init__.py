@@ -11,7 +11,7 @@ from ...ir.types import INT32, INT64
 from ..definitions import Expr
 from ..function import Function
 from ..launches import MOST_BLOCKS
-from . import elementwise, movement, products, reductions  # noqa: F401  (they register rules)
+from . import contractions, elementwise, movement, reductions  # noqa: F401  (they register rules)
 from .dispatch import R, is_wide_float, relax_form
 from .layers import has_operator
 

@@ -1,7 +1,7 @@
 """Runs the ordinary rules on quantized tensors, as the specification defines each operator.
 
 The graph holds a quantized tensor as its integers. Most operators dequantize their operands,
-compute, and quantize their results. Those that only move elements keep the integers, and products
+compute, and quantize their results. Those that only move elements keep the integers, and matmuls
 sum integers, which is exact.
 """
 

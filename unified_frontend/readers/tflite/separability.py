@@ -112,7 +112,7 @@ class _Proof:
         op, inputs = node.op, node.inputs
         match op:
             case ops.Dot():
-                return self._in_product(op, *inputs)
+                return self._in_matmul(op, *inputs)
             case ops.Gather():
                 return self._in_gather(op.axes, inputs[0], inputs[1:])
             case ops.Scatter():
@@ -145,7 +145,7 @@ class _Proof:
                 return Place(axis, outer)
         raise _MixesSamples
 
-    def _in_product(self, op: ops.Dot, a: Value, b: Value) -> Place:
+    def _in_matmul(self, op: ops.Dot, a: Value, b: Value) -> Place:
         left, right = self._place(a), self._place(b)
         if left and right:
             _expect(left.axis in op.left.batch and left.outer == right.outer)

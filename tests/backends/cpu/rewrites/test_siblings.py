@@ -2,11 +2,11 @@ import pytest
 
 from tests.passes.rewriting import assert_unchanged, floats, operators, rewritten, weight
 from unified_frontend import passes
-from unified_frontend.backends.cpu.rewrites.products import standard_products
+from unified_frontend.backends.cpu.rewrites.contractions import standard_contractions
 from unified_frontend.backends.cpu.rewrites.siblings import merge_siblings
 from unified_frontend.ir import Fn, ops
 
-FIRST = [standard_products, passes.fold_constants]
+FIRST = [standard_contractions, passes.fold_constants]
 
 
 def projections(biased, view):

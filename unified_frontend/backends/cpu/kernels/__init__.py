@@ -18,8 +18,8 @@ from . import (
     compressed,
     eigenvalues,
     fourier,
+    matmul,
     matrices,
-    products,
     reductions,
     rows,
     selection,
@@ -44,14 +44,14 @@ class AnchorKernel:
 
 
 KERNELS = (
-    AnchorKernel("matmul", ops.Dot, products.write_dot),
-    AnchorKernel("indexed_matmul", ops.IndexedDot, products.write_indexed_dot),
+    AnchorKernel("matmul", ops.Dot, matmul.write_dot),
+    AnchorKernel("indexed_matmul", ops.IndexedDot, matmul.write_indexed_dot),
     AnchorKernel("compressed", ops.PanelDot, compressed.write_panel_dot),
     AnchorKernel("depthwise", ops.Conv, windows.write_depthwise, ops.is_depthwise),
     AnchorKernel(
         "winograd", ops.Conv, winograd.write_winograd, winograd.pays_off, enlarges_weights=True
     ),
-    AnchorKernel("conv", ops.Conv, products.write_conv),
+    AnchorKernel("conv", ops.Conv, matmul.write_conv),
     AnchorKernel("attention", ops.Attention, attention.write_attention, attention.is_supported),
     AnchorKernel("pool", ops.ReduceWindow, windows.write_pool, windows.is_pool),
     AnchorKernel("reduce", ops.Reduce, reductions.write_reduce),

@@ -1,6 +1,6 @@
 """Attention in one kernel: the scores of a few queries at a time, which never leave the cache.
 
-The heads that share keys and values are rows of one product. A few rows, as in a step of decoding,
+The heads that share keys and values are rows of one matmul. A few rows, as in a step of decoding,
 read them where they lie. For more, they are packed once. Either way, the keys that a mask hides at
 the start and at the end of a row are skipped.
 
@@ -38,7 +38,7 @@ from ....ir import Fn, Value, dims, ops
 from ....ir.types import FLOAT32
 from ..work import fewest, if_large
 from .approximations import VECTOR_FUNCTIONS
-from .direct import DirectProduct
+from .direct import DirectMatmul
 from .group import Group
 from .packing import pack_panel
 from .reductions import exponentiate, fold
@@ -296,13 +296,11 @@ class _Head:
             return in_values(key, feature)
 
         seen, count, axis = scores.shifted(low), high - low, len(self.at)
-        scoring = DirectProduct(
-            group, rows, self.depth, count, queries, self.key, in_keys, axis + 1
-        )
+        scoring = DirectMatmul(group, rows, self.depth, count, queries, self.key, in_keys, axis + 1)
         scoring.write(seen)
         with kernel.loop(rows) as i:
             factors[i] = self._softmax(i, scores.row(i), low, high)
-        mixing = DirectProduct(group, rows, count, self.features, seen, self.value, in_values, axis)
+        mixing = DirectMatmul(group, rows, count, self.features, seen, self.value, in_values, axis)
         mixing.write(totals)
         with kernel.loop(rows) as i:
             self._finish(i, factors[i], totals.row(i), 0, self.features)

@@ -1,4 +1,4 @@
-"""Products with weights of 2, 4 or 8 bits, which are unpacked in registers.
+"""Matmuls with weights of 2, 4 or 8 bits, which are unpacked in registers.
 
 Each lane of a vector holds a word of one column's codes. With 4 bits, that is 8 of them:
 
@@ -57,23 +57,23 @@ def write_panel_dot(group: Group, op: ops.PanelDot, x: Value, *weights: Value) -
     instruction = group.cpu.byte_instruction
     is_signed = isinstance(instruction, DotInstruction) and instruction.picks_lane
     kind = _Exact if not op.rounded_run else _Unpacked if is_signed else _Rounded
-    product = kind(group, op, x, *weights)
-    rows, width, row_index = product.rows, product.width, row_indexer(group, 0, x.shape[:-1])
-    tall = min(rows, product.height) if isinstance(rows, int) else product.height
+    matmul = kind(group, op, x, *weights)
+    rows, width, row_index = matmul.rows, matmul.width, row_indexer(group, 0, x.shape[:-1])
+    tall = min(rows, matmul.height) if isinstance(rows, int) else matmul.height
     whole, rest = divided(rows, tall)
-    parallel = product.is_streamed or if_large(x.type.size, op.columns // 8 + 1)
+    parallel = matmul.is_streamed or if_large(x.type.size, op.columns // 8 + 1)
 
-    with kernel.loop(product.panels, parallel=parallel) as panel:
+    with kernel.loop(matmul.panels, parallel=parallel) as panel:
         totals = kernel.scratch(FLOAT32, tall, width)
-        product.enter(panel, whole if tall > 1 else 0)
+        matmul.enter(panel, whole if tall > 1 else 0)
         with kernel.loop(whole + rest) as block:
             is_tall = int64(block) < whole
             top = kernel.let(least(block * tall, block + whole * (tall - 1)))
             with contextlib.nullcontext() if is_int(rest, 0) else kernel.when(is_tall):
-                product.multiply(panel, top, tall, totals)
+                matmul.multiply(panel, top, tall, totals)
             if not is_int(rest, 0):
                 with kernel.otherwise():
-                    product.multiply(panel, top, 1, totals)
+                    matmul.multiply(panel, top, 1, totals)
             height = tall if is_int(rest, 0) else tirx.Select(is_tall, int64(tall), int64(1))
 
             def finish(j: Index) -> None:
@@ -85,7 +85,7 @@ def write_panel_dot(group: Group, op: ops.PanelDot, x: Value, *weights: Value) -
             group.sweep([kernel.let(present)], finish)
 
 
-class _Product:
+class _Matmul:
     """Tiles of `height` rows, or of one, by one panel."""
 
     height: int
@@ -155,7 +155,7 @@ class _Product:
         return [[self.kernel.variable(zero) for _ in self.starts] for _ in range(height)]
 
 
-class _Exact(_Product):
+class _Exact(_Matmul):
     """A matmul that computes in floats. For many rows, it unpacks a panel once."""
 
     def __init__(self, group: Group, op: ops.PanelDot, *operands: Value) -> None:
@@ -221,7 +221,7 @@ class _Exact(_Product):
         return None
 
 
-class _Rounded(_Product):
+class _Rounded(_Matmul):
     """A matmul in integers. Each run of activations is rounded to int8 by a scale of its own."""
 
     def __init__(self, group: Group, op: ops.PanelDot, *operands: Value) -> None:

@@ -1,6 +1,6 @@
-"""Products of a few rows with a matrix that is read once, where it lies: a cache, or an input.
+"""Matmuls of a few rows with a matrix that is read once, where it lies: a cache, or an input.
 
-Packing it would cost more than the product. Vectors run along whichever of its axes is contiguous.
+Packing it would cost more than the matmul. Vectors run along whichever of its axes is contiguous.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ _SHORT_ROW = 256  # elements
 
 
 @dataclass(frozen=True)
-class DirectProduct:
+class DirectMatmul:
     """`left[rows, depth] @ right[depth, columns]` in float32."""
 
     group: Group

@@ -1,7 +1,7 @@
 """Dense factorizations, each as one kernel. A matrix is copied to scratch memory with padded rows.
 
 LU, Cholesky and substitution go by blocks of rows, so that nearly all their work is in the register
-tile of a matrix product. QR goes by strips of columns, which stay in the cache.
+tile of a matmul. QR goes by strips of columns, which stay in the cache.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The inner loop of every matrix product: a tile of the result that stays in vector registers."""
+"""The inner loop of every matmul: a tile of the result that stays in vector registers."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ class Tile:
 
     @staticmethod
     def choose(cpu: Cpu, arithmetic: Arithmetic, rows: Int, columns: Int) -> Tile:
-        """The tile for a product of this size. Its last vector may reach past the columns."""
+        """The tile for a matmul of this size. Its last vector may reach past the columns."""
         full, most = cpu.lanes(arithmetic.dtype.itemsize), 4 if cpu.registers >= 32 else 2
         widths = [full] * most
         if isinstance(columns, int) and columns:

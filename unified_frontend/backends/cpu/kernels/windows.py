@@ -66,7 +66,7 @@ def write_pool(group: Group, op: ops.ReduceWindow, x: Value, initial: Value) -> 
 
 
 def write_depthwise(group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
-    """Sum in the weights' type, since `integer_products` may give integers float weights."""
+    """Sum in the weights' type, since `integer_contractions` may give integers float weights."""
     is_narrow = op.widens and types.is_integer(weights.dtype)
     dtype = types.INT32 if is_narrow else types.accumulator(weights.dtype)
 

@@ -1,10 +1,10 @@
 """Groups nodes into kernels.
 
-A kernel has at most one anchor: a product, convolution, pool, reduction, softmax, norm or
+A kernel has at most one anchor: a matmul, convolution, pool, reduction, softmax, norm or
 attention, which decides its loops. Going from the results backwards, each node is either the root
 of a kernel, and gets memory, or is computed inside the kernels that read it:
 
-    t = transpose(x)      a view: the product reads x with its indices swapped
+    t = transpose(x)      a view: the matmul reads x with its indices swapped
     p = dot(t, w)         the anchor: its elements stay in registers
     s = p + bias          the epilogue: it runs on each vector of p as that is finished
     y = relu(s)           the root: two nodes read it, so it is stored
@@ -33,8 +33,8 @@ from ....passes.layout import has_channels_last
 from ....passes.storage_types import computes_in_native_types
 from ..processor import Cpu
 from ..work import estimate
+from .contractions import is_standard_contraction
 from .hashes import mixes_bits
-from .products import is_standard_product
 from .repeats import interleaved_parts
 from .rows import has_short_rows
 
@@ -73,7 +73,7 @@ def fuse(is_anchor: Callable[[Node], bool], cpu: Cpu) -> Pass:
         return _Fuser(is_anchor, cpu).graph(graph)
 
     legal = [is_real, checks_only_sizes, computes_in_native_types]
-    return Pass("fuse", transform, requires=[*legal, has_channels_last, is_standard_product])
+    return Pass("fuse", transform, requires=[*legal, has_channels_last, is_standard_contraction])
 
 
 class _Grouping:

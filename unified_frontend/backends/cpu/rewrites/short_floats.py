@@ -1,4 +1,4 @@
-"""Products of 16-bit floats are summed in float32. So their operands are widened once, before."""
+"""Contractions of 16-bit floats are summed in float32, so their operands are widened first."""
 
 from __future__ import annotations
 
@@ -25,5 +25,5 @@ def _dot(op: ops.Dot, x: Value, weights: Value) -> Value | None:
 
 
 wide_convolutions = Pass("wide_convolutions", Rules(_conv))
-wide_products = Pass("wide_products", Rules(_dot))
+wide_matmuls = Pass("wide_matmuls", Rules(_dot))
 """Goes after the folding of constants, so that these weights stay small: a tile widens them."""

@@ -1,8 +1,8 @@
-"""Merges the products of one input with several weight matrices: query, key and value, say.
+"""Merges the matmuls of one input with several weight matrices: query, key and value, say.
 
     x @ a + c, x @ b + d → the two halves of x @ concat(a, b) + concat(c, d)
 
-One wide product reads its input once, and fills the tiles better.
+One wide matmul reads its input once, and fills the tiles better.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 from ....ir import EntryGraph, Fn, Node, Op, Region, Value, dims, ops
 from ....ir.rewrite import Rewriter
 from ....passes import graph_pass
-from .products import is_standard_product
+from .contractions import is_standard_contraction
 
 
 class _Layer(NamedTuple):
@@ -24,16 +24,16 @@ class _Layer(NamedTuple):
     result: Value
 
 
-@graph_pass(requires=[is_standard_product], ensures=[is_standard_product])
+@graph_pass(requires=[is_standard_contraction], ensures=[is_standard_contraction])
 def merge_siblings(graph: EntryGraph) -> EntryGraph:
     return _Merger().graph(graph)
 
 
 def _layer(node: Node | None, region: Region) -> _Layer | None:
-    """The node as a product with a constant matrix, and its bias, if only views read the result.
+    """The node as a matmul with a constant matrix, and its bias, if only views read the result.
 
     Any other reader is better off with a kernel of its own: arithmetic would have joined the
-    product's kernel, and the rest would need its part of the merged result copied out.
+    matmul's kernel, and the rest would need its part of the merged result copied out.
     """
     if node is None or not isinstance(node.op, ops.Dot) or node.op.widens:
         return None

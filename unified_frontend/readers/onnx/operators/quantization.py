@@ -1,4 +1,4 @@
-"""Quantized tensors, and products of them."""
+"""Quantized tensors, and matmuls of them."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
 
 
 def _by_row(parameter: Value) -> Value:
-    """A vector for the left operand of a product has an element for each row."""
+    """A vector for the left operand of a matmul has an element for each row."""
     if parameter.type.size == 1:
         return ops.reshape(parameter, ())
     return parameter[:, None] if parameter.rank == 1 else parameter

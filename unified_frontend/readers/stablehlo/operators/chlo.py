@@ -14,7 +14,7 @@ from ....library import bodies, fft
 from ....library.rules import Rule, call
 from ....library.selection import total_order
 from ....library.stablehlo import elementwise
-from ....library.stablehlo.products import factors
+from ....library.stablehlo.contractions import factors
 from ....library.stablehlo.table import Ints
 from .. import mlir
 from ..attributes import spelled

@@ -18,4 +18,4 @@ from . import (  # noqa: F401
     stablehlo,
     tensor_lists,
 )
-from .quantized import activations, arithmetic, lstm, products, softmax  # noqa: F401
+from .quantized import activations, arithmetic, contractions, lstm, softmax  # noqa: F401

@@ -1,4 +1,4 @@
-"""Convolutions, matrix products, pools and normalizations. Images are channels-last."""
+"""Convolutions, matmuls, pools and normalizations. Images are channels-last."""
 
 from __future__ import annotations
 

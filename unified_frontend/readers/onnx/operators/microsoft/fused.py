@@ -1,4 +1,4 @@
-"""Normalizations, activations and products that ONNX Runtime has fused."""
+"""Normalizations, activations and matmuls that ONNX Runtime has fused."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from .....ir import Fn, Value, ops
 from .....library.rules import delegate
 from ...table import Floats, choose, operator, plus, required, widened, with_rank
 from .. import activations
+from ..matmul import gemm
 from ..normalization import layer_normalization, rms_normalization
-from ..products import gemm
 from ..windows import conv
 
 

@@ -1,4 +1,4 @@
-"""Operators on quantized tensors. All but the products are computed in floats."""
+"""Operators on quantized tensors. All but the matmuls are computed in floats."""
 
 from __future__ import annotations
 

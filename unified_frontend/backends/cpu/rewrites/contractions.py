@@ -1,4 +1,4 @@
-"""Brings each product and convolution to the one form that its kernel takes.
+"""Brings each matmul and convolution to the one form that its kernel takes.
 
 A `Dot` becomes `[batch..., rows..., depth] @ [batch..., depth, columns]`, with a constant on the
 right. A convolution that is not depthwise gets an input that is already padded.
@@ -16,7 +16,7 @@ from ....passes import Pass
 from ....passes.layout import has_channels_last
 
 
-def is_standard_product(node: Node) -> bool:
+def is_standard_contraction(node: Node) -> bool:
     op = node.op
     if isinstance(op, ops.Dot):
         a, b = node.inputs
@@ -32,7 +32,7 @@ def is_standard_product(node: Node) -> bool:
 
 @rule(made_by(ops.Dot, var("a"), var("b"), name="op"))
 def _dot(op: ops.Dot, a: Value, b: Value) -> Value | None:
-    """any dot → a matrix product between transposes and reshapes"""
+    """any dot → a matmul between transposes and reshapes"""
     if op.widens:
         return None
     first, rows, columns = len(op.left.batch), op.left.free(a.rank), op.right.free(b.rank)
@@ -50,7 +50,7 @@ def _multiply(a: Value, b: Value) -> Value:
 def as_matrices(
     op: ops.Dot, a: Value, b: Value, multiply: Callable[[Value, Value], Value]
 ) -> Value:
-    """The product, where `multiply` takes operands in the standard form."""
+    """The matmul, where `multiply` takes operands in the standard form."""
     batch, rows = by_role(a.shape, op.left.batch), by_role(a.shape, op.left.free(a.rank))
     depth = dims.product(by_role(a.shape, op.left.contracting))
     columns = by_role(b.shape, op.right.free(b.rank))
@@ -74,9 +74,9 @@ def _conv(op: ops.Conv, x: Value, kernel: Value) -> Value | None:
     return replace(op, window=op.window.unpadded())(x, kernel)
 
 
-standard_products = Pass(
-    "standard_products",
+standard_contractions = Pass(
+    "standard_contractions",
     Rules(_dot, _conv),
     requires=[has_channels_last],
-    ensures=[is_standard_product],
+    ensures=[is_standard_contraction],
 )

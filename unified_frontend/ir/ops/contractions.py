@@ -1,4 +1,4 @@
-"""Sums of products: `dot` and convolution. Floats under 32 bits are summed in float32."""
+"""The contractions: matmul (`dot`) and convolution. Floats under 32 bits are summed in float32."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class Dot(Op):
     reuses_operands = True
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        ensure(a.dtype == b.dtype or self.widens, f"a product of different types: {a} and {b}")
+        ensure(a.dtype == b.dtype or self.widens, f"a matmul of different types: {a} and {b}")
         shape = [a.shape[axis] for axis in self.left.batch + self.left.free(a.rank)]
         return TensorType(
             INT32 if self.widens else a.dtype,
@@ -112,15 +112,15 @@ def dot(
     return Dot(*axes, may_round=may_round)(conform(a, a_shape), conform(b, b_shape))
 
 
-def unswapped(product: Value, batch_rank: int, free_rank: int) -> Value:
+def unswapped(contraction: Value, batch_rank: int, free_rank: int) -> Value:
     """`a @ b` from the result of `b @ a`, where `b` has `free_rank` free axes."""
-    axes, middle = [*range(product.rank)], batch_rank + free_rank
-    return transpose(product, axes[:batch_rank] + axes[middle:] + axes[batch_rank:middle])
+    axes, middle = [*range(contraction.rank)], batch_rank + free_rank
+    return transpose(contraction, axes[:batch_rank] + axes[middle:] + axes[batch_rank:middle])
 
 
 def matmul(a: Value, b: Value, *, may_round: bool = False) -> Value:
     """NumPy's `a @ b`."""
-    ensure(a.rank and b.rank, "a matrix product of a scalar")
+    ensure(a.rank and b.rank, "a matmul of a scalar")
     if a.rank == 1 or b.rank <= 2:
         return dot(a, b, ([-1], [max(b.rank - 2, 0)]), may_round=may_round)
     if {*b.shape[:-2]} == {1}:
@@ -227,13 +227,13 @@ class Channels(NamedTuple):
     in_result: int
 
 
-def output_channels(product: Value) -> Channels | None:
+def output_channels(contraction: Value) -> Channels | None:
     """Find a convolution's output channels, or the last free axis of a `Dot`'s right operand."""
-    if conv := product.made_by(Conv):
+    if conv := contraction.made_by(Conv):
         return Channels(conv.layout.kernel[0], conv.layout.output[1])
-    dot = product.made_by(Dot)
-    free = dot.right.free(product.operands[1].rank) if dot else ()
-    return Channels(free[-1], product.rank - 1) if free else None
+    dot = contraction.made_by(Dot)
+    free = dot.right.free(contraction.operands[1].rank) if dot else ()
+    return Channels(free[-1], contraction.rank - 1) if free else None
 
 
 def is_depthwise(op: Conv, x: Value, kernel: Value) -> bool:

@@ -30,7 +30,7 @@ _MOST_STEPS = 10**6  # of all loops together
 
 
 @dataclass(frozen=True)
-class Trial:
+class SampleCall:
     """One call with a blank state and the seed 0. Its tensors are as the C function takes them."""
 
     inputs: Sequence[Array]
@@ -54,18 +54,20 @@ class _ImpatientEngine(NativeEngine):
         return context
 
 
-def trials(program: Program, store: Store | None, *, threaded: bool) -> Iterator[Trial | None]:
+def sample_calls(
+    program: Program, store: Store | None, *, threaded: bool
+) -> Iterator[SampleCall | None]:
     """Yield one for each entry point, or `None` for one that refuses the drawn inputs."""
     library = libraries.for_cpu(program, Target.of(None), store, threaded=threaded)
     engine = _ImpatientEngine(library, threads=1)
     for graph, signature in zip(program.entries.values(), library.interface.entries, strict=False):
-        trial = None
+        sample = None
         with contextlib.suppress(FrontendError, MemoryError):
-            trial = _trial(engine, graph, signature)
-        yield trial
+            sample = _sample_call(engine, graph, signature)
+        yield sample
 
 
-def _trial(engine: NativeEngine, graph: EntryGraph, signature: Signature) -> Trial:
+def _sample_call(engine: NativeEngine, graph: EntryGraph, signature: Signature) -> SampleCall:
     drawn = samples.arranged(graph.inputs, None, sizes=sizes.accepted(graph))
     inputs = [*map(_periodic, drawn.values())]
     function, layout, lengths = engine.function(signature), engine.library.interface.state, [1]
@@ -76,7 +78,7 @@ def _trial(engine: NativeEngine, graph: EntryGraph, signature: Signature) -> Tri
             lengths += (n for n, name in zip(shape, spec.shape, strict=False) if n != name)
     else:
         outputs = function(inputs, None, 0)
-    return Trial(_parts(graph.inputs, inputs), _parts(graph.outputs, outputs), max(lengths))
+    return SampleCall(_parts(graph.inputs, inputs), _parts(graph.outputs, outputs), max(lengths))
 
 
 def _periodic(value: Any) -> Any:

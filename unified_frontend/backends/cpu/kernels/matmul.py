@@ -1,4 +1,4 @@
-"""Matmuls and dense convolutions, in the forms that `standard_products` gives them.
+"""Matmuls and dense convolutions, in the forms that `standard_contractions` gives them.
 
 Both are a `Contraction`. A convolution is a matmul whose rows are its output positions.
 """
@@ -27,7 +27,7 @@ from ....ir import Array, Dim, Shape, Value, dims, ops, types
 from ....ir.types import FLOAT32
 from ..work import estimate, fewest, if_large
 from .blocking import Contraction, row_indexer, write_by_tiles
-from .direct import FEW_ROWS, DirectProduct
+from .direct import FEW_ROWS, DirectMatmul
 from .group import Group, flat_index
 from .narrow import is_narrow, write_narrow
 from .row_sums import RowSums
@@ -126,7 +126,7 @@ def _multiply_directly(group: Group, contraction: Contraction, a: Value) -> None
         def index(k: Position, j: Position) -> Index:
             return contraction.right_index(batch, [k], plus(j, first))
 
-        DirectProduct(group, rows, depth, present, left, right, index, right.rank - 2).write(totals)
+        DirectMatmul(group, rows, depth, present, left, right, index, right.rank - 2).write(totals)
         with kernel.loop(rows) as i:
             at = [*map(kernel.let, contraction.row_index(i))]
             group.strips(

@@ -23,7 +23,7 @@ def layer(x_scale=0.1, scales=0.01, dtype="int8"):
 
 @pytest.mark.parametrize("scales", [0.01, np.linspace(0.01, 0.02, 6)], ids=["tensor", "channel"])
 def test_bytes_are_multiplied_as_integers(scales):
-    program = rewritten(passes.quantized_products, layer(scales=scales), codes("uint8", 2, 7))
+    program = rewritten(passes.quantized_contractions, layer(scales=scales), codes("uint8", 2, 7))
     assert operators(program) == "Cast sub Dot Cast mul"
     assert computed(program)[2].outputs[0].dtype == "int32"
 
@@ -39,4 +39,4 @@ NEAR_MISSES = {
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_near_misses(name):
     function, depth = NEAR_MISSES[name]
-    assert_unchanged(passes.quantized_products, function, codes("uint8", 2, depth))
+    assert_unchanged(passes.quantized_contractions, function, codes("uint8", 2, depth))

@@ -19,7 +19,7 @@ _OPERANDS = var("x"), const("weights")
 @rule(
     (made_by(ops.Conv, *_OPERANDS, name="op") | made_by(ops.Dot, *_OPERANDS, name="op")).of(FLOAT32)
 )
-def _integer_product(root: Value, op: Op, x: Value, weights: Value) -> Value | None:
+def _integer_contraction(root: Value, op: Op, x: Value, weights: Value) -> Value | None:
     """dequantize(x) @ dequantize(w) → float(centered(x) @ centered(w)) * both scales"""
     left, right, channels = _split(x), _split(weights), ops.output_channels(root)
     if not left or not right or not channels:
@@ -44,4 +44,4 @@ def _split(x: Value) -> tuple[Value, Value] | None:
     return centered, scale
 
 
-quantized_products = Pass("quantized_products", Rules(_integer_product))
+quantized_contractions = Pass("quantized_contractions", Rules(_integer_contraction))

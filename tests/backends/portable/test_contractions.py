@@ -9,7 +9,7 @@ from tests.passes.rewriting import (
     rewritten,
     weight,
 )
-from unified_frontend.backends.portable.products import byte_products, standard_operands
+from unified_frontend.backends.portable.contractions import byte_contractions, standard_operands
 from unified_frontend.build.targets import parsed
 from unified_frontend.ir import Window, ops
 
@@ -29,9 +29,9 @@ def test_bytes_are_multiplied_as_bytes(name, dtype):
         w = codes("int8", *shape)
         return lambda x: product(ops.centered(x, 7), ops.centered(as_weight(w), zero_point))
 
-    program = rewritten(byte_products(parsed("llvm")), layer(0), x, ways=["load"])
+    program = rewritten(byte_contractions(parsed("llvm")), layer(0), x, ways=["load"])
     assert any(getattr(node.op, "widens", False) for node in computed(program))
-    assert_unchanged(byte_products(parsed("llvm")), layer(3), x)
+    assert_unchanged(byte_contractions(parsed("llvm")), layer(3), x)
 
 
 @pytest.mark.parametrize("name", PRODUCTS)

@@ -1,4 +1,4 @@
-"""Quantized convolutions and matrix products: the float rule on centered integers, rescaled."""
+"""Quantized convolutions and matmuls: the float rule on centered integers, rescaled."""
 
 from __future__ import annotations
 

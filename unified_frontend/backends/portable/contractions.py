@@ -1,4 +1,4 @@
-"""Brings products to the operands that Relax's `matmul` and convolutions take."""
+"""Brings contractions to the operands that Relax's `matmul` and convolutions take."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from ...passes import Pass, centered
 _LARGEST_UNTENSORIZED = 64
 
 
-def byte_products(target: Any) -> Pass:
-    def product(root: Value, op: ops.Conv | ops.Dot, x: Value, w: Value) -> Value | None:
+def byte_contractions(target: Any) -> Pass:
+    def contraction(root: Value, op: ops.Conv | ops.Dot, x: Value, w: Value) -> Value | None:
         is_safe = takes_bytes(target, op) or not _fills_tensor_cores(root, w)
         return _of_bytes(root, op, x, w) if is_safe else None
 
     return Pass(
-        "byte_products",
-        Rules(PatternRule(centered.INTEGER_PRODUCT, product), centered.merge_biases),
+        "byte_contractions",
+        Rules(PatternRule(centered.INTEGER_CONTRACTION, contraction), centered.merge_biases),
     )
 
 
@@ -31,15 +31,15 @@ def takes_bytes(target: Any, op: Op | None = None) -> bool:
     return "cpu" not in target.keys
 
 
-def _fills_tensor_cores(product: Value, w: Value) -> bool:
-    channels = ops.output_channels(product)
-    columns = product.shape[channels.in_result] if channels else 1
-    sizes = columns, w.type.size // columns, product.type.size // columns
+def _fills_tensor_cores(contraction: Value, w: Value) -> bool:
+    channels = ops.output_channels(contraction)
+    columns = contraction.shape[channels.in_result] if channels else 1
+    sizes = columns, w.type.size // columns, contraction.type.size // columns
     return not any(dims.at_least(_LARGEST_UNTENSORIZED, size) for size in sizes)
 
 
 def _of_bytes(root: Value, op: ops.Conv | ops.Dot, x: Value, w: Value) -> Value | None:
-    """(int32(bytes) - z) @ int32(w) → a widening product of int8s, less z times w's sums"""
+    """(int32(bytes) - z) @ int32(w) → a widening contraction of int8s, less z times w's sums"""
     source, weights = centered.bytes_and_zero_point(x), centered.signed_bytes(w)
     if source is None or weights is None or ops.output_channels(root) is None:
         return None
@@ -61,7 +61,7 @@ def _matrix(op: ops.Dot, x: Value, w: Value) -> Value | None:
 
 @rule(made_by(ops.Dot, var("a"), var("b"), name="op"))
 def _outer(root: Value, op: ops.Dot, a: Value, b: Value) -> Value | None:
-    """a @ b with one term → a * b, since DLight fails on such a product"""
+    """a @ b with one term → a * b, since DLight fails on such a contraction"""
     if any(a.shape[axis] != 1 for axis in op.left.contracting):
         return None
     first, last = len(op.left.batch), root.rank - len(op.right.free(b.rank))

@@ -1,4 +1,4 @@
-"""Matrix products, convolutions and batch normalization."""
+"""Matmuls, convolutions and batch normalization."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .table import Ints, Site, operator
 
 
 def factors(result: DType, *operands: Value) -> list[Value]:
-    """The operands of a product in one type: that of the result, unless that would round them."""
+    """The operands of a matmul in one type: that of the result, unless that would round them."""
     dtype = result
     for x in operands:
         is_exact = types.is_integer(x.dtype) or x.dtype in (dtype, types.BOOL)
@@ -26,7 +26,7 @@ def factors(result: DType, *operands: Value) -> list[Value]:
 
 @dataclass(frozen=True)
 class DotAlgorithm:
-    """The types that a product computes in. `None` is one that NumPy lacks, such as tf32."""
+    """The types that a matmul computes in. `None` is one that NumPy lacks, such as tf32."""
 
     left: DType | None
     right: DType | None
@@ -48,7 +48,7 @@ def dot_general(
     algorithm: DotAlgorithm | None = None,
     site: Site,
 ) -> Value:
-    """Every product has full precision, except where an algorithm names one type to round to."""
+    """Every matmul has full precision, except where an algorithm names one type to round to."""
     dtype = site.result.dtype
     if algorithm is not None and not types.is_complex(dtype):
         if algorithm.passes == 1:

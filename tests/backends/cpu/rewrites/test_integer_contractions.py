@@ -11,7 +11,7 @@ from unified_frontend.backends.cpu.instructions import (
     DotInstruction,
 )
 from unified_frontend.backends.cpu.processor import Cpu
-from unified_frontend.backends.cpu.rewrites.integer_products import integer_products
+from unified_frontend.backends.cpu.rewrites.integer_contractions import integer_contractions
 from unified_frontend.interop.llvm import this_machine
 from unified_frontend.ir import (
     Window,
@@ -46,7 +46,9 @@ def products(program):
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @pytest.mark.parametrize("layer", [dense, conv])
 def test_operands_take_the_types_and_the_depth_of_the_instruction(layer, dtype, row):
-    program = rewritten(integer_products(cpu_with(*row)), layer, codes(dtype, 1, 4, 4, 7), ways=())
+    program = rewritten(
+        integer_contractions(cpu_with(*row)), layer, codes(dtype, 1, 4, 4, 7), ways=()
+    )
     (node,) = products(program)
     assert node.op.widens and node.inputs[0].dtype == row[0]
     assert node.inputs[0].shape[-1] % row[2] == 0
@@ -56,7 +58,7 @@ def test_operands_take_the_types_and_the_depth_of_the_instruction(layer, dtype, 
 def test_this_machine_computes_them_in_one_kernel(layer):
     x = codes("uint8", 1, 4, 4, 6)
     program = graph_of(layer, x)
-    (node,) = products(program.map(integer_products(Cpu.of(this_machine()))))
+    (node,) = products(program.map(integer_contractions(Cpu.of(this_machine()))))
     assert node.op.widens
     check(program, [x], runner(program, "evaluate")(x), ways=["compile"])
 
@@ -66,7 +68,7 @@ def test_this_machine_computes_them_in_one_kernel(layer):
 )
 def test_short_sums_take_only_weights_that_cannot_saturate_them(low, high, left):
     weights = np.int8([[low, high]] * 8)
-    rewrite = integer_products(Cpu(32, 16, (SEVEN_BIT_PRODUCTS, PAIRED_PRODUCTS)))
+    rewrite = integer_contractions(Cpu(32, 16, (SEVEN_BIT_PRODUCTS, PAIRED_PRODUCTS)))
     program = rewritten(rewrite, lambda x: dense(x, weights=weights), codes("int8", 2, 8), ways=())
     (node,) = products(program)
     assert node.inputs[0].dtype == left
@@ -74,7 +76,7 @@ def test_short_sums_take_only_weights_that_cannot_saturate_them(low, high, left)
 
 def test_wide_weights_with_a_zero_point_stay_bytes():
     weights = codes("uint8", 8, 128).astype("int16") - 3
-    rewrite = integer_products(cpu_with("uint8", "int8", 4))
+    rewrite = integer_contractions(cpu_with("uint8", "int8", 4))
     program = rewritten(rewrite, lambda x: dense(x, weights=weights), codes("uint8", 2, 8), ways=())
     assert [str(node.inputs[1].type) for node in products(program)] == [
         "int8[8, 128]",
@@ -92,5 +94,5 @@ NEAR_MISSES = {
 
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_near_misses(name):
-    rewrite = integer_products(cpu_with("uint8", "int8", 4))
+    rewrite = integer_contractions(cpu_with("uint8", "int8", 4))
     assert_unchanged(rewrite, NEAR_MISSES[name], codes("uint8", 2, 8))

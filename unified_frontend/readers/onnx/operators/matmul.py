@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matmuls."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ def gemm(
     transB: int = 0,
 ) -> Value:
     a = ops.move_axis(a, -1, -2) if transA and a.rank > 1 else a
-    product = ops.dot(a, with_rank(b, 2), ([-1], [1 if transB else 0]))
+    matmul = ops.dot(a, with_rank(b, 2), ([-1], [1 if transB else 0]))
     dtype = a.dtype
     if types.is_integer(dtype) and not (float(alpha).is_integer() and float(beta).is_integer()):
         dtype = types.FLOAT64
     bias = None if c is None or beta == 0 else ops.cast(c, dtype) * beta
-    result = plus(ops.cast(product, dtype) * alpha, bias)
-    return ops.conform(ops.cast(result, a.dtype), product.shape)
+    result = plus(ops.cast(matmul, dtype) * alpha, bias)
+    return ops.conform(ops.cast(result, a.dtype), matmul.shape)
 
 
 @operator("Einsum")

@@ -1,4 +1,4 @@
-"""Matrix products, convolutions and pools."""
+"""Matmuls, convolutions and pools."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matmuls."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ def linear(x: Value, weight: Value, *, bias: Value | None = None, site: Site) ->
     )
 
 
-def _added(x: Value, product: Value, beta: Scalar, alpha: Scalar, site: Site) -> Value:
+def _added(x: Value, matmul: Value, beta: Scalar, alpha: Scalar, site: Site) -> Value:
     """With a `beta` of zero, a NaN in `x` does not spread."""
-    product = product * site.promoted(alpha)
-    return product if beta == 0 else product + site.promoted(x) * site.promoted(beta)
+    matmul = matmul * site.promoted(alpha)
+    return matmul if beta == 0 else matmul + site.promoted(x) * site.promoted(beta)
 
 
 @aten("addmm", "addmv", "baddbmm")
@@ -53,7 +53,7 @@ def outer(a: Value, b: Value, *, site: Site) -> Value:
 
 @aten("einsum")
 def einsum(equation: str, operands: Sequence[Value], *, path: Ints = (), site: Site) -> Value:
-    """`path` is only advice on the order of the products."""
+    """`path` is only advice on the order of the matmuls."""
     return _einsum.einsum(equation, [*map(site.promoted, operands)])
 
 
@@ -77,9 +77,7 @@ def bilinear(a: Value, b: Value, weight: Value, *, bias: Value | None = None) ->
 
 @aten("_grouped_mm")
 @operator("transformers.grouped_mm_fallback")
-def grouped_product(
-    rows: Value, matrices: Value, *, offs: Value | None = None, site: Site
-) -> Value:
+def grouped_matmul(rows: Value, matrices: Value, *, offs: Value | None = None, site: Site) -> Value:
     if offs is None:
         return matmul(rows, matrices, site=site)
     if (rows.rank, matrices.rank) != (2, 3):

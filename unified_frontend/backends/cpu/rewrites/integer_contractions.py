@@ -1,4 +1,4 @@
-"""Brings products of centered bytes to the operand types of the CPU's dot instructions, exactly."""
+"""Brings contractions of centered bytes to the operand types of the CPU's dot instructions."""
 
 from __future__ import annotations
 
@@ -14,19 +14,19 @@ from ....passes import Pass, centered
 from ....passes.layout import has_channels_last
 from ..instructions import DotInstruction
 from ..processor import Cpu
-from .products import as_matrices
+from .contractions import as_matrices
 
-_MANY_COLUMNS = 128  # enough to pay for one more product, of a single column
+_MANY_COLUMNS = 128  # enough to pay for one more contraction, of a single column
 _FEW_COLUMNS = 8  # the same, where int16 has no dot instruction
 
 
-def integer_products(cpu: Cpu) -> Pass:
-    def product(op: ops.Conv | ops.Dot, x: Value, w: Value) -> Value | None:
-        """(int32(bytes) - z) @ w → a widening product of the bytes, less z times w's sums"""
+def integer_contractions(cpu: Cpu) -> Pass:
+    def contraction(op: ops.Conv | ops.Dot, x: Value, w: Value) -> Value | None:
+        """(int32(bytes) - z) @ w → a widening contraction of the bytes, less z times w's sums"""
         source = centered.bytes_and_zero_point(x)
         is_depthwise = isinstance(op, ops.Conv) and w.shape[-2] == 1 and op.groups > 1
         if source and not is_depthwise and (codes := centered.signed_bytes(w)) is not None:
-            return _product(cpu, op, *source, codes)
+            return _contraction(cpu, op, *source, codes)
         weights = contents(w) if source else None
         if source is None or weights is None or not centered.fits(weights, np.int16):
             return None
@@ -34,19 +34,21 @@ def integer_products(cpu: Cpu) -> Pass:
             return _depthwise(cpu, op, x, weights)
         if split := _split_into_bytes(cpu, op, source[0].dtype, weights):
             small, offset, ones = split
-            main, sums = (_product(cpu, op, *source, ops.constant(each)) for each in (small, ones))
+            main, sums = (
+                _contraction(cpu, op, *source, ops.constant(each)) for each in (small, ones)
+            )
             return main + sums * offset
-        return _product(cpu, op, *source, _narrowed(weights))
+        return _contraction(cpu, op, *source, _narrowed(weights))
 
-    rules = Rules(PatternRule(centered.INTEGER_PRODUCT, product), centered.merge_biases)
-    return Pass("integer_products", rules, requires=[has_channels_last])
+    rules = Rules(PatternRule(centered.INTEGER_CONTRACTION, contraction), centered.merge_biases)
+    return Pass("integer_contractions", rules, requires=[has_channels_last])
 
 
 def _narrowed(weights: Array) -> Value:
     return ops.constant(weights.astype(INT8 if centered.fits(weights, np.int8) else INT16))
 
 
-def _product(cpu: Cpu, op: ops.Conv | ops.Dot, x: Value, zero_point: Value, w: Value) -> Value:
+def _contraction(cpu: Cpu, op: ops.Conv | ops.Dot, x: Value, zero_point: Value, w: Value) -> Value:
     instruction = next(dot for dot in cpu.dots_for(w.dtype) if _is_exact(dot, w))
     if instruction.left.itemsize == 1:
         x, zero_point = centered.as_bytes(x, zero_point, instruction.left)
