@@ -105,3 +105,9 @@ def test_the_call_decides_whether_a_dynamic_shape_is_worth_threads():
     assert not set(os.listdir("/proc/self/task")) - before
     assert_same(model(large), [large * 2])
     assert set(os.listdir("/proc/self/task")) - before
+
+
+def test_the_inner_product_of_two_long_vectors():
+    a, b = np.full((2, 2**15), 0.5, "float32")
+    graph = graph_of(ops.matmul, *[("float32", (dims.symbol("n"),))] * 2)
+    assert_same(uf.compile(graph, threads=2)(a, b), [np.float32(2**13)])

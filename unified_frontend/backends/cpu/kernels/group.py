@@ -196,7 +196,11 @@ class Group:
                 return body([*index, lanes(kernel.let(start), count), *rest])
         with kernel.loops(outer, parallel=parallel) as index:
             singles = kernel.let(tirx.Select(length < count, length, int64(0)))
-            with kernel.loop(ceil_divided(length - singles, count)) as block:
+            blocks, is_lone = (
+                ceil_divided(length - singles, count),
+                all(is_int(n, 1) for n in outer),
+            )
+            with kernel.loop(blocks, parallel=is_lone and parallel) as block:
                 start = kernel.let(least(block * count, length - count))
                 body([*index, lanes(start, count), *rest])
             if count > 1:

@@ -109,7 +109,8 @@ def _multiply_directly(group: Group, contraction: Contraction, a: Value) -> None
     rows, depth, columns = kernel.shape([dims.product(contraction.rows), *right.shape[-2:]])
     parallel = group.cpu.threaded and if_large(right.type.size)
     tasks = -(-estimate(right.shape[-1]) // _DIRECT_COLUMNS)
-    tasks += tasks % 2 if parallel and fewest(*contraction.batch) == 1 else 0
+    if parallel and fewest(*contraction.batch) == 1 and not dims.at_least(16, right.shape[-1]):
+        tasks += tasks % 2
     share = kernel.let((columns + 16 * tasks - 1) // (16 * tasks) * 16)
     with kernel.loops([*kernel.shape(contraction.batch), tasks], parallel=parallel) as (
         *batch,
