@@ -18,6 +18,8 @@ from .ops.constant_values import could_hold_sizes, symbolic_contents
 from .ops.literals import SMALL
 from .types import TensorType
 
+_MOST_FORMULAS = 16  # A longer tensor is a range and not a shape, so a kernel computes it.
+
 
 def fold(op: Op, inputs: Sequence[Value], types: Sequence[TensorType]) -> Value | None:
     """The result of `op` as a literal or as sizes, where that is known and small."""
@@ -37,6 +39,8 @@ def fold(op: Op, inputs: Sequence[Value], types: Sequence[TensorType]) -> Value 
         return constant(compute(op, literals, [Value(type)])[0])  # type: ignore[arg-type]
     symbolic = [value.made_by(Sizes) is not None for value in inputs]
     if not any(symbolic) or not could_hold_sizes(type):
+        return None
+    if op.is_pointwise and not type.at_most(_MOST_FORMULAS):
         return None
     if not all(value.made_by(Sizes) or value.is_constant for value in inputs):
         return None

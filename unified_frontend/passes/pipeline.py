@@ -31,9 +31,10 @@ class Pass:
         """Run it between checks of its contract and the verifier. Tests always do."""
         with located(f"before {self.name}"):
             _check(graph, self.requires)
-        graph = self.transform(graph)
+        old, graph = graph, self.transform(graph)
         with located(f"after {self.name}"):
-            verify(graph)
+            if graph is not old:
+                verify(graph)
             _check(graph, self.ensures)
         return graph
 

@@ -92,13 +92,27 @@ def test_a_small_image_takes_the_winograd_form_with_smaller_weights(side, stride
     x[0, 1, 1, 0], x[0, 6, 6, 1] = 1e20, np.nan
 
     def layer(x):
-        weights = as_weight(kernel)
-        assert winograd._best_form(x, weights).stride == stride
-        return ops.conv(x, weights, Window.of([3, 3]), NHWC)
+        y = ops.conv(x, as_weight(kernel), Window.of([3, 3]), NHWC)
+        assert winograd._best_form(y.node.op, *y.operands).stride == stride
+        return y
 
     graph = graph_of(layer, x)
     assert chosen_kernels(graph) == ["winograd"]
     assert_same(guarded_model(graph, SMALL_CACHE)(x), runner(graph, "evaluate")(x), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("dilations", [(2, 1), (3, 4)])
+def test_a_dilated_convolution_takes_winograd_on_each_phase(dilations):
+    kernel, window = floats(3, 3, 48, 40) / 20, Window.of([3, 3], (), dilations)
+    kernel[:, :, 0] = 0.05  # An error is relative to the largest weight that meets a fill value.
+    shape = ("float32", (2, dims.symbol("height"), 45, 48))
+    graph = graph_of(lambda x: ops.conv(x, as_weight(kernel), window, NHWC), shape)
+    assert chosen_kernels(graph) == ["winograd"]
+    model = guarded_model(graph, SMALL_CACHE)
+    for height in 7, 8, 25:
+        x = floats(2, height, 45, 48)
+        x[1, 3, 20, 0], x[0, -1, -1, 1] = 1e20, np.nan
+        assert_same(model(x), runner(graph, "evaluate")(x), 1e-4, 1e-4)
 
 
 def test_a_transpose_with_far_strides_is_copied_once():

@@ -14,6 +14,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from tvm import tirx
@@ -79,9 +80,10 @@ _FORMS = (
 )
 
 
-def _best_form(x: Value, weights: Value) -> _Form | None:
+def _best_form(op: ops.Conv, x: Value, weights: Value) -> _Form | None:
     """The form with the least cost, if that is well under the plain convolution's."""
-    sizes, batch = _typical([size - 2 for size in x.shape[1:3]]), fewest(x.shape[0])
+    sizes = _typical(_phase_sizes(op, x))
+    batch = fewest(x.shape[0], *(axis.dilation for axis in op.window))
     inputs, outputs = dims.as_ints(weights.shape[2:])
 
     def cost(form: _Form) -> int:
@@ -95,9 +97,16 @@ def _best_form(x: Value, weights: Value) -> _Form | None:
 
 
 def pays_off(op: ops.Conv, x: Value, weights: Value) -> bool:
-    if op.window.axes != (WindowAxis(3),) * 2 or op.groups > 1 or x.dtype != FLOAT32:
+    axes = [replace(axis, dilation=1) for axis in op.window]
+    if axes != [WindowAxis(3)] * 2 or op.groups > 1 or x.dtype != FLOAT32:
         return False
-    return bool(weights.made_by(ops.Constant) and _best_form(x, weights))
+    return bool(weights.made_by(ops.Constant) and _best_form(op, x, weights))
+
+
+def _phase_sizes(op: ops.Conv, x: Value) -> list[Dim]:
+    """A dilated convolution is a plain one on each **phase**: every second pixel, say."""
+    sizes = zip(op.window.output_shape(x.shape[1:3]), op.window, strict=True)
+    return [dims.ceil_div(size, axis.dilation) for size, axis in sizes]
 
 
 def _typical(sizes: Sequence[Dim]) -> list[int]:
@@ -132,7 +141,7 @@ def _number(value: float) -> Expr:
 
 
 def write_winograd(group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
-    _Winograd(group, x, weights).write()
+    _Winograd(group, op, x, weights).write()
 
 
 def _block_size(patches: int, cached: int, weights: int) -> int:
@@ -148,19 +157,22 @@ class _Winograd:
     is the largest in it.
     """
 
-    def __init__(self, group: Group, x: Value, weights: Value) -> None:
+    def __init__(self, group: Group, op: ops.Conv, x: Value, weights: Value) -> None:
         self.group, self.kernel, self.x, self.weights = group, group.kernel, x, weights
-        form = _best_form(x, weights)
+        form = _best_form(op, x, weights)
         assert form is not None
         self.form, self.side, self.stride = form, form.side, form.stride
-        sizes = [size - 2 for size in x.shape[1:3]]
-        self.sizes = [self.kernel.let(size - 2) for size in self.kernel.shape(x.shape[1:3])]
-        self.may_be_small = not dims.is_static(*sizes)
+        sizes, self.dilations = _phase_sizes(op, x), [axis.dilation for axis in op.window]
+        self.input_sizes = self.kernel.shape(x.shape[1:3])
+        pairs = zip(self.input_sizes, self.dilations, strict=True)
+        self.output_sizes = [self.kernel.let(size - 2 * gap) for size, gap in pairs]
+        self.sizes = [*map(self.kernel.let, map(ceil_divided, self.output_sizes, self.dilations))]
+        self.may_be_small = not dims.is_static(*sizes) or self.dilations != [1, 1]
         """Whether a patch may reach past the input, where it reads the last element again."""
         self.inputs, self.outputs = dims.as_ints(weights.shape[2:])
         cells = (self.kernel.let(ceil_divided(size, self.stride)) for size in self.sizes)
-        self.grid = [self.kernel.size(x.shape[0]), *cells]
-        per_image = form.patches(_typical(sizes))
+        self.grid = [self.kernel.size(x.shape[0]), *cells, *self.dilations]
+        per_image = form.patches(_typical(sizes)) * math.prod(self.dilations)
         cached = group.cpu.cache_bytes // 2 // (4 * form.places * (self.inputs + self.outputs))
         self.block = _block_size(fewest(x.shape[0]) * per_image, cached, self.inputs * self.outputs)
         self.by_blocks = estimate(dims.ceil_div(x.shape[0] * per_image, self.block)) not in (1, 3)
@@ -194,18 +206,24 @@ class _Winograd:
                 self._write(first + slot, products, slot, is_even[slot])
 
     def _corner(self, patch: Int) -> tuple[Point, Point]:
-        """A patch's corner, and how far it was moved back to stay inside the image."""
-        let, (image, *cell) = self.kernel.let, unravel(patch, self.grid)
-        starts = [
-            let(least(i * self.stride, greatest(n - self.stride, 0)))
-            for i, n in zip(cell, self.sizes, strict=True)
-        ]
-        moved = [let(i * self.stride - start) for i, start in zip(cell, starts, strict=True)]
-        return [let(image), *starts], moved
+        """A patch's first pixel, and by how many it was moved back to stay inside the image."""
+        let, (image, *numbers) = self.kernel.let, unravel(patch, self.grid)
+        corner, moved = [let(image)], []
+        for axis, (size, gap) in enumerate(zip(self.sizes, self.dilations, strict=True)):
+            cell, phase = numbers[axis::2]
+            start = let(least(cell * self.stride, greatest(size - self.stride, 0)))
+            corner.append(let(start * gap + phase))
+            moved.append(let(cell * self.stride - start))
+        return corner, moved
 
-    def _input(self, image: Int, place: Point, channels: Position) -> Expr:
+    def _pixel(self, at: Point, row: Int, column: Int) -> Point:
+        """A pixel of the patch whose corner is `at`."""
+        return [at[0], at[1] + row * self.dilations[0], at[2] + column * self.dilations[1]]
+
+    def _input(self, at: Point, row: Int, column: Int, channels: Position) -> Expr:
+        image, *place = self._pixel(at, row, column)
         if self.may_be_small:
-            place = [least(i, size + 1) for i, size in zip(place, self.sizes, strict=True)]
+            place = [least(i, size - 1) for i, size in zip(place, self.input_sizes, strict=True)]
         return self.group.wide(self.x, [image, *place, channels])
 
     def _read_patch(self, patch: Int, data: Memory, slot: Int) -> Expr:
@@ -215,7 +233,7 @@ class _Winograd:
         """
         kernel, (at, _) = self.kernel, self._corner(patch)
         zeros = splat(_number(0), min(self.group.lanes, self.inputs))
-        whole, (image, top, left) = kernel.variable(zeros), at
+        whole = kernel.variable(zeros)
         centers = {
             (i, j): kernel.variable(zeros) for i in self.form.center for j in self.form.center
         }
@@ -224,7 +242,7 @@ class _Winograd:
             sizes, weight = self._read(at, data, slot, channels), kernel.let(self.largest[channels])
             whole.value = scalars.combine(kernel, Fn.MAX, whole.value, kernel.let(sizes * weight))
             for (i, j), center in centers.items():
-                element = self._input(image, [top + i, left + j], channels)
+                element = self._input(at, i, j, channels)
                 center.value = tirx.Max(tirx.abs(element) * weight, center.value)
 
         self.group.sweep([self.inputs], lambda index: read(*index))
@@ -238,11 +256,11 @@ class _Winograd:
 
     def _read(self, at: Point, data: Memory, slot: Int, channels: Position) -> Expr:
         """Transform some channels of a patch, and give the sum of `|x|` for each."""
-        kernel, count, (image, top, left) = self.kernel, lane_count(channels), at
+        kernel, count = self.kernel, lane_count(channels)
         half, vector = kernel.scratch(FLOAT32, self.side, self.side, count), lanes(0, count)
         sizes = kernel.variable(splat(_number(0), count))
         with kernel.loop(self.side) as j:
-            column = [self._input(image, [top + i, left + j], channels) for i in range(self.side)]
+            column = [self._input(at, i, j, channels) for i in range(self.side)]
             sizes.value = functools.reduce(tirx.Add, map(tirx.abs, column)) + sizes.value
             for k, value in enumerate(_combined(kernel, self.form.data, column)):
                 half.store([k, j, vector], value)
@@ -282,20 +300,24 @@ class _Winograd:
         with kernel.when(is_uneven):
             self._find_spoiled(at, terms)
 
+        rests = (size - start for size, start in zip(self.output_sizes, at[1:], strict=True))
+        counts = map(ceil_divided, rests, self.dilations)
+        ends = [kernel.let(least(count, self.stride)) for count in counts]
+
         def write(channels: Position) -> None:
-            count, (image, top, left) = lane_count(channels), at
+            count = lane_count(channels)
             totals = kernel.scratch(FLOAT32, self.stride, self.side, count)
             self._transform_back(lambda place: element(place, channels), totals, count)
             with kernel.when(is_uneven), kernel.loop(self.stride**2) as output:
                 i, j = unravel(output, [self.stride, self.stride])
                 with kernel.when(terms([i, j]) >= 0):
-                    total = self._convolve([image, top + i, left + j], channels, terms([i, j]))
+                    total = self._convolve(self._pixel(at, i, j), channels, terms([i, j]))
                     totals.store([i, j, lanes(0, count)], total)
             with (
-                kernel.loop(least(self.sizes[0], self.stride) - moved[0], start=moved[0]) as i,
-                kernel.loop(least(self.sizes[1], self.stride) - moved[1], start=moved[1]) as j,
+                kernel.loop(ends[0] - moved[0], start=moved[0]) as i,
+                kernel.loop(ends[1] - moved[1], start=moved[1]) as j,
             ):
-                index = [image, top + i, left + j, channels]
+                index = [*self._pixel(at, i, j), channels]
                 self.group.write(index, totals([i, j, lanes(0, count)]))
 
         self.group.sweep([self.outputs], lambda index: write(*index))
@@ -316,13 +338,13 @@ class _Winograd:
 
         A window of zeros, which is common after a relu, needs none.
         """
-        kernel, (image, top, left) = self.kernel, at
+        kernel = self.kernel
         pixels, whole = kernel.scratch(FLOAT32, self.side, self.side), kernel.variable(_number(0))
         with kernel.loop(self.form.places) as place:
             i, j = unravel(place, [self.side, self.side])
 
             def term(index: Index) -> Expr:
-                element = self._input(image, [top + i, left + j], index[0])
+                element = self._input(at, i, j, index[0])
                 return tirx.abs(element) * self.largest(index)
 
             pixels[place] = fold(self.group, Fn.MAX, _number(0), [self.inputs], term)
@@ -337,11 +359,11 @@ class _Winograd:
 
     def _convolve(self, at: Point, channels: Position, inputs: Int) -> Expr:
         """Compute one output by the plain sum, with a total for each column to hide the latency."""
-        kernel, wide, (image, top, left) = self.kernel, self.group.wide, at
+        kernel, wide = self.kernel, self.group.wide
         totals = [kernel.variable(splat(_number(0), lane_count(channels))) for _ in range(3)]
         with kernel.loop(3 * inputs) as term:
             row, channel = unravel(term, [3, self.inputs])
             for column, total in enumerate(totals):
-                element = self._input(image, [top + row, left + column], channel)
+                element = self._input(at, row, column, channel)
                 total.value += element * wide(self.weights, [row, column, channel, channels])
         return functools.reduce(tirx.Add, (total.value for total in totals))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
 from ....errors import UnsupportedError, ensure
 from ....ir import Fn, Value, dims, ops, types
+from ....library.quantization import dequantize_blocks
 from ..table import as_stored, operator
 
 _RADIX = 32  # the largest Hadamard matrix that is written out
@@ -88,44 +89,39 @@ def mixture_of_experts(
     ensure(len(weights) == 3 * each + 1, f"it has {3 + len(weights)} inputs")
     sizes = (hidden_dim, model_dim), (hidden_dim, model_dim), (model_dim, hidden_dim)
     gate, up, down = (
-        _expert_layer((rows, num_experts, columns), weight_type, *weights[i * each :][:each])
+        _expert_matrices((rows, num_experts, columns), weight_type, *weights[i * each :][:each])
         for i, (rows, columns) in enumerate(sizes)
     )
     tokens = ops.reshape(x, [-1, model_dim])
     routes = (tokens.shape[0], num_active_experts)
     experts = ops.as_index(ops.reshape(experts, routes), num_experts, ops.Bounds.FROM_END)
     factors = ops.take(ops.reshape(weights[-1], [num_experts]), experts, 0)
-
-    def step(_: Sequence[Value], rows: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        token, chosen, factors = rows
-        copies = ops.expand(token, (num_active_experts, model_dim))
-        opened = ops.gelu(gate(chosen, copies), approximate=activation == "gelu_tanh")
-        y = down(chosen, opened * up(chosen, copies))
-        return [], [ops.reduce(y * factors[:, None], Fn.ADD, [0])]
-
-    columns = [tokens, experts, ops.reshape(shares, routes) * factors]
-    _, (y,) = ops.scan(step, [], columns, routes[0])
+    rows = ops.reshape(ops.expand(tokens[:, None], (*routes, model_dim)), [-1, model_dim])
+    chosen = ops.reshape(experts, [-1])
+    opened = ops.gelu(ops.expert_dot(rows, gate, chosen), approximate=activation == "gelu_tanh")
+    y = ops.expert_dot(opened * ops.expert_dot(rows, up, chosen), down, chosen)
+    y = ops.reshape(y, (*routes, model_dim)) * (ops.reshape(shares, routes) * factors)[..., None]
+    y = ops.reduce(y, Fn.ADD, [1])
     return ops.reshape(y, x.shape)
 
 
-def _expert_layer(
+def _expert_matrices(
     shape: tuple[int, int, int], weight_type: str, stored: Value, scales: Value | None = None
-) -> Callable[[Value, Value], Value]:
-    """Give a function from `k` experts and a row for each to their `k` results."""
+) -> Value:
+    """Give floats of the shape `[experts, outputs, inputs]`."""
     ensure(stored.dtype == ("float32" if scales is None else "int8"), f"weights of {stored.type}")
     if weight_type == "int4" and stored.type.size != math.prod(shape):  # two in each byte
         packed = ops.reshape(stored, [-1])
         nibbles = ops.stack([packed << 4 >> 4, packed >> 4], 1)
         stored = ops.slice_axis(ops.reshape(nibbles, [-1]), 0, 0, math.prod(shape))
-    scales = None if scales is None else ops.reshape(scales, [*shape[:2], -1])
-    return partial(_apply_experts, ops.reshape(stored, shape), scales)
-
-
-def _apply_experts(matrices: Value, scales: Value | None, chosen: Value, rows: Value) -> Value:
-    weights = ops.cast(ops.take(matrices, chosen, 1), rows.dtype)
-    if scales is not None:
-        width, groups = dims.as_ints([matrices.shape[2], scales.shape[2]])
-        ensure(groups, "it has no scales")
-        group = np.minimum(np.arange(width) // max(width // groups, 1), groups - 1)
-        weights *= ops.take(ops.take(scales, chosen, 1), ops.constant(group), 2)
-    return ops.dot(rows, weights, ([1], [2]), ([0], [1]))
+    matrices = ops.move_axis(ops.reshape(stored, shape), 1, 0)
+    if scales is None:
+        return matrices
+    scales = ops.move_axis(ops.reshape(scales, [*shape[:2], -1]), 1, 0)
+    width, groups = dims.as_ints([shape[2], scales.shape[2]])
+    ensure(groups, "it has no scales")
+    if width % groups == 0:
+        zero_point = ops.constant(0, matrices.dtype)
+        return dequantize_blocks(matrices, scales, zero_point, {2: width // groups}, types.FLOAT32)
+    group = np.minimum(np.arange(width) // max(width // groups, 1), groups - 1)
+    return ops.cast(matrices, types.FLOAT32) * ops.take(scales, ops.constant(group), 2)
