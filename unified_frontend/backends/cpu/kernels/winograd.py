@@ -175,8 +175,8 @@ class _Winograd:
         per_image = form.patches(_typical(sizes)) * math.prod(self.dilations)
         cached = group.cpu.cache_bytes // 2 // (4 * form.places * (self.inputs + self.outputs))
         self.block = _block_size(fewest(x.shape[0]) * per_image, cached, self.inputs * self.outputs)
-        self.by_blocks = estimate(dims.ceil_div(x.shape[0] * per_image, self.block)) not in (1, 3)
-        """Whether threads share the blocks, and not the work within each."""
+        self.by_blocks = -(-fewest(x.shape[0]) * per_image // self.block) not in (1, 3)
+        """Whether threads share the blocks, and not the work within each, which suits any batch."""
         self.tile = tile = Tile.choose(group.cpu, Arithmetic(FLOAT32), self.block, self.outputs)
         self.panels, self.strips = -(-self.outputs // tile.columns), -(-self.block // tile.rows)
         self.product_shape = [self.strips * tile.rows, self.panels * tile.columns]
