@@ -86,7 +86,6 @@ MORE_PROGRAMS = {
     "Qwen3 MoE, 2 layers": ("Qwen3MoeForCausalLM", _SMALL_DECODER | _EXPERTS, *_TEXT),
     "ViT, 2 layers": ("ViTModel", _ENCODER, _IMAGE, []),
     "CLIP's image encoder, 2 layers": ("CLIPVisionModel", _ENCODER, _IMAGE, []),
-    "MobileViT": ("MobileViTModel", {}, (1, 3, 256, 256), []),
 }
 MORE_CLASSIFIERS = {
     "MobileNetV3": "mobilenetv3_large_100",

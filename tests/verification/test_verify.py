@@ -11,6 +11,8 @@ import pytest
 import unified_frontend as uf
 from tests.models import NETWORKS, X, accumulator, onnx_network, onnx_text
 from unified_frontend.testing import TFLiteBuilder
+from unified_frontend.verification import comparison
+from unified_frontend.verification.model_under_test import ModelUnderTest
 from unified_frontend.verification.noise import Noise
 from unified_frontend.verification.onnx_unsigned import make_weights_unsigned
 from unified_frontend.verification.process import NativeProcess
@@ -212,6 +214,21 @@ def test_noise_that_drowns_the_outputs_hides_no_fault():
 
 def test_random_numbers_are_no_noise():
     assert not uf.verify(onnx_text("g (float[64] x) => (float[64] y) { y = RandomNormalLike(x) }"))
+
+
+def test_random_numbers_that_are_scaled_to_nothing_leave_the_allowance_for_noise():
+    model = onnx_text("""g (float[64] x, float scale) => (float[64] y) {
+        r = RandomNormalLike(x)  noise = Mul(r, scale)  y = Add(x, noise)
+    }""")
+    for scale in 0, 1:
+        subject = ModelUnderTest(model, {})
+        subject.feed([np.ones(64, "float32"), np.float32(scale)])
+        assert comparison._is_precise(subject) == (scale == 0)
+
+
+def test_subnormal_numbers_are_not_compared_by_their_digits():
+    assert compare("y", np.float32([3e-41, 0]), np.float32([4e-41, 1e-39]), None).ok
+    assert not compare("y", np.float32([3e-37]), np.float32([4e-37]), None).ok
 
 
 def test_layers_that_share_a_function_keep_their_own_numbers():

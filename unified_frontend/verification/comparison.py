@@ -106,7 +106,7 @@ def _judge(
     report = _judged(subject, ours, theirs, tolerance)
     if report and (tolerance is not None or all(map(_is_beyond_doubt, ours, theirs))):
         return report
-    if tolerance is None and _is_precise(subject.program) and _are_mostly_near(ours, theirs):
+    if tolerance is None and _are_mostly_near(ours, theirs) and _is_precise(subject):
         for noise in largest_so_far(_plain_noise(subject, native, ours, theirs)):
             if within_noise := _judged(subject, ours, theirs, None, noise):
                 return replace(within_noise, note="The model's own noise explains the errors.")
@@ -114,8 +114,8 @@ def _judge(
 
     try:
         nodes = Nodes(subject, native, tolerance)
-        if culprit := nodes.first_difference():
-            return replace(report, first_difference=culprit)
+        if differing := nodes.first_difference():
+            return replace(report, first_difference=differing)
         return _judge_whole(subject, nodes, report, ours, theirs, tolerance)
     except FrontendError as error:
         return replace(report, note=f"The nodes could not be compared: {error}")
@@ -166,14 +166,19 @@ def _judged(
     )
 
 
-def _is_precise(program: Program) -> bool:
-    """Whether it has no random numbers and no coarse rounding, whose noise could hide a fault."""
-    nodes = [*program.main.body.walk()]
+def _is_precise(subject: ModelUnderTest) -> bool:
+    """Whether no random numbers and no coarse rounding add noise, which could hide a fault."""
+    nodes = [*subject.program.main.body.walk()]
     dtypes = {x.dtype for node in nodes for x in node.outputs if not x.is_constant}
     if any(types.is_float(dtype) and dtype.itemsize < 4 for dtype in dtypes):
         return False
-    used = (node.op for node in nodes)
-    return not any(rounds(x) or is_quantization(x) or isinstance(x, ops.RandomKey) for x in used)
+    if any(rounds(node.op) or is_quantization(node.op) for node in nodes):
+        return False
+    if not any(isinstance(node.op, ops.RandomKey) for node in nodes):
+        return True
+    # The inputs may scale the random numbers to nothing, as those of a vocoder can.
+    first, again = subject.run(), subject.model(*subject.inputs.values())
+    return not any(map(distance, first, again))
 
 
 def _are_mostly_near(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:

@@ -33,7 +33,7 @@ class Nodes:
     def __init__(
         self, subject: ModelUnderTest, native: NativeProcess, tolerance: float | None
     ) -> None:
-        self._trial, self._native, self._tolerance = subject, native, tolerance
+        self._subject, self._native, self._tolerance = subject, native, tolerance
         self.inexact: list[Origin] = []
         """The nodes that differ because the runtime takes a numerical shortcut."""
         self._noise, self._producers = Noise(), subject.translation.producers
@@ -58,7 +58,7 @@ class Nodes:
 
         for step in self._cut.steps(self._arguments, theirs_if_any):
             if not (result := self._judged(step, theirs_if_any(step.name, step.result))).ok:
-                return self._culprit(next(self._wrong_constants(step.name), result))
+                return self._differing(next(self._wrong_constants(step.name), result))
         return None
 
     def noise(self) -> list[float]:
@@ -67,15 +67,15 @@ class Nodes:
         for step in self._cut.steps(self._arguments, self._rounded_otherwise):
             if step.name in distances:
                 distances[step.name] = distance(step.result, self.outputs[step.name])
-        return [distances[spec.name] for spec in self._trial.program.outputs]
+        return [distances[spec.name] for spec in self._subject.program.outputs]
 
     def _ask(self, names: Sequence[str]) -> dict[str, int]:
         """Start the runtime on these tensors, and give each one's place among its results."""
         places = {name: place for place, name in enumerate(dict.fromkeys(names))}
-        self._native.submit(replace(self._trial.job([*places]), is_exact=True))
+        self._native.submit(replace(self._subject.job([*places]), is_exact=True))
         return places
 
-    def _culprit(self, result: Comparison) -> DifferingNode:
+    def _differing(self, result: Comparison) -> DifferingNode:
         origin = self._origin(result.name)
         return DifferingNode(origin.operator, origin.name, result)
 
@@ -126,7 +126,7 @@ class Nodes:
     def _is_rounded(self, name: str) -> bool:
         """Whether it is of integers, and the format leaves open how they are rounded."""
         dtype, is_fallback = self._values[name].dtype, bool(self._native.fallback)
-        if not types.is_integer(dtype) or (self._trial.runtime.is_bit_exact and not is_fallback):
+        if not types.is_integer(dtype) or (self._subject.runtime.is_bit_exact and not is_fallback):
             return False
         return any(map(rounds, self._operators(name))) or (is_fallback and dtype.itemsize <= 2)
 

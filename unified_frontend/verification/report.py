@@ -114,6 +114,10 @@ def _errors(
     if not (types.is_float(dtype) or types.is_complex(dtype)):
         return errors, errors > slack if slack else np.ravel(ours != theirs)
     tolerance = math.sqrt(ml_dtypes.finfo(dtype).eps) if tolerance is None else tolerance
+    if (
+        tolerance and dtype.itemsize >= 4
+    ):  # Subnormals have few digits, and some runtimes flush them.
+        slack += float(np.finfo(dtype).smallest_normal)
     sizes = np.abs(b)
     sizes[~np.isfinite(sizes)] = 0
     if not (is_wrong := errors > tolerance * sizes + slack).any():
