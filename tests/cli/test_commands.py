@@ -160,6 +160,18 @@ def test_profile_without_a_native_runtime(command, monkeypatch):
     assert nodes == [["Loop", "loop"], ["MatMul", "a"], ["MatMul", "a_1"]]
 
 
+def test_profile_times_the_build_that_serves_the_call(command):
+    """The file gives two sizes one name, and inputs in which they differ need a second build."""
+    text = """g (float[n, 64] a, float[n, 64] b) => (y, z) {
+        [first] y = Exp(a)
+        [second] z = Tanh(b)
+    }"""
+    onnx.save(onnx_text(text), "p.onnx")
+    np.savez("ab.npz", a=np.ones((300, 64), np.float32), b=np.ones((500, 64), np.float32))
+    record = command("bench p.onnx --profile --seconds 0 --json -i ab.npz")
+    assert {node["name"] for node in record["profile"] if node["seconds"]} >= {"first", "second"}
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

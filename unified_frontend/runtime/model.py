@@ -12,7 +12,7 @@ from ..errors import located, printable
 from ..ir import Array, Spec
 from ..system.cores import thread_count
 from . import containers, saving
-from .engine import Engine, ForeignEngine, Function
+from .engine import Engine, ForeignEngine
 from .entry_point import EntryPoint, Unflatten
 from .library import Library, RunOptions
 from .native import NativeEngine
@@ -144,7 +144,7 @@ class _Code:
         self.functions, self.variants = functions[:count], None
         """A function for each entry point."""
         if rebuilder or interface.variant_count:
-            start = functools.partial(_first_function, options)
+            start = functools.partial(_engine, options=options)
             builds = [functions[0], *functions[count:]]
             self.variants = Variants(interface.entries[0].inputs, builds, start, rebuilder)
             self.functions[0] = self.variants.call
@@ -162,10 +162,6 @@ def _engine(library: Library, options: RunOptions) -> Engine:
     from .virtual_machine import VmEngine
 
     return VmEngine(library, threads, options.outputs_on_device)
-
-
-def _first_function(options: RunOptions, library: Library) -> Function:
-    return _engine(library, options).function(library.interface.entries[0])
 
 
 def _restored(saved: saving.Saved, options: RunOptions) -> Model:

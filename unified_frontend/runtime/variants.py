@@ -12,7 +12,7 @@ from ..ir import Program, Spec
 from ..ir.assumptions import Assumptions, Variation
 from ..ir.program import Reread
 from ..system import forks
-from .engine import Function
+from .engine import Engine, Function
 from .inputs import disagreements, shapes_of
 from .library import Library
 
@@ -33,6 +33,8 @@ class Rebuilder:
 class _Build:
     call: Function
     variation: Variation
+    engine: Engine | None = None
+    """A later build has an engine of its own."""
 
 
 class Variants:
@@ -40,10 +42,10 @@ class Variants:
         self,
         inputs: Sequence[Spec],
         calls: Iterable[Function],
-        start: Callable[[Library], Function],
+        start: Callable[[Library], Engine],
         rebuilder: Rebuilder | None,
     ) -> None:
-        """`calls` are the builds that exist, and `start` makes a new library callable."""
+        """`calls` are the builds that exist, and `start` loads a new library."""
         self._inputs, self._start, self._rebuilder = inputs, start, rebuilder
         first = Variation(allows_any_rank=True)
         self._builds = [_Build(call, first) for call in calls]
@@ -73,6 +75,11 @@ class Variants:
             refuted = frozenset(assumption for assumption, _ in failures.values())
             call = self._untried(failures) or self._build_for(inputs, failures, refuted)
         raise AssumptionError(failures[first][1])
+
+    def later_engine(self, inputs: Sequence[Any]) -> Engine | None:
+        """Return the engine of the build that last took such inputs, unless that was the first."""
+        call = self._served.get(_form(inputs))
+        return next((build.engine for build in self._builds if build.call is call), None)
 
     def _remember(self, inputs: Sequence[Any], call: Function) -> None:
         if len(self._served) >= _REMEMBERED_CALLS:
@@ -106,7 +113,8 @@ class Variants:
                 program = reread(variation)
             if _key(program) in known:
                 return None
-            build = _Build(self._start(self._rebuilder.build(program)), variation)
+            engine = self._start(library := self._rebuilder.build(program))
+            build = _Build(engine.function(library.interface.entries[0]), variation, engine)
             self._keys[_key(program)] = build
             if len(self._keys) > MOST_BUILDS:
                 del self._keys[next(iter(self._keys))]

@@ -104,7 +104,8 @@ def profile(model: Model, inputs: Sequence[Any], seconds: float) -> list[NodeTim
 
     A fused kernel counts for its main node, and a loop's kernels count for the loop.
     """
-    engine = model._code.engine
+    code = model._code
+    engine = (code.variants and code.variants.later_engine(inputs)) or code.engine
     if not isinstance(engine, NativeEngine):
         raise FrontendError("a GPU fuses nodes and runs them late, so only a CPU can be profiled")
     nanoseconds, samples = engine.start_profile(), []

@@ -61,6 +61,15 @@ def test_a_batch_of_more_matrices_than_a_grid_has_rows(batch):
     assert_same(runner(graph, "gpu")(x), [x @ x], atol=1e-5)
 
 
+@pytest.mark.parametrize("columns", [7, 16])
+def test_one_row_with_a_dynamic_batch_and_depth(columns):
+    depth = dims.symbol("depth")
+    graph = graph_of(ops.matmul, ("float32", (N, 1, depth)), ("float32", (N, depth, columns)))
+    row, matrix = floats(3, 1, 1500), floats(3, 1500, columns)
+    for model in each_build(graph):
+        assert_same(model(row, matrix), [row @ matrix], rtol=1e-4, atol=1e-3)
+
+
 def test_the_device_refuses_a_grid_that_cuda_would():
     graph = graph_of(lambda x: ops.matmul(x, x), ("float32", (66_000, 2, 2)))
     executable = tvm.compile(uf.lower(graph), opencl.target())

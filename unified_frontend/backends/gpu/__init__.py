@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import tvm
-from tvm import relax
 from tvm.s_tir import dlight
 
 from ... import lowering, passes, plan
@@ -21,7 +20,7 @@ from ...lowering.function import Function
 from ..portable import PortableBackend
 from . import algorithms
 from .kernel import DeviceKernel
-from .launches import scheduled, with_safe_launches, within_limits
+from .launches import pipeline, scheduled, within_limits
 from .rewrites import find_unique_indices, integer_sort_keys, wide_open_convolutions
 
 
@@ -71,8 +70,7 @@ class GpuBackend(PortableBackend):
         return module if legalized is None else scheduled(legalized, self.target)
 
     def build(self, module: tvm.IRModule) -> Any:
-        steps = [relax.get_default_pipeline(self.target), with_safe_launches]
-        return tvm.compile(module, self.target, relax_pipeline=tvm.transform.Sequential(steps))
+        return tvm.compile(module, self.target, relax_pipeline=pipeline(self.target))
 
 
 def _misleads_pipeline(node: Node) -> bool:

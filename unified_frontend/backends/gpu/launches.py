@@ -8,6 +8,7 @@ from typing import Any
 import tvm
 import tvm_ffi
 from tvm import relax, tirx
+from tvm.s_tir import dlight
 
 from ...codegen.expressions import Expr, dtype_of, int64, product, unravel
 from ...codegen.kernel import OPAQUE
@@ -17,11 +18,41 @@ from ...lowering.launches import MOST_BLOCKS
 
 def scheduled(module: Any, target: Any) -> Any:
     """Fuse and schedule the module's kernels as TVM would, and leave Relax's operators alone."""
-    *_, dlight = relax.pipeline.legalize_passes(target)
     steps = relax.transform
     fusion = [steps.AnnotateTIROpPattern(), steps.FuseOps(), steps.FuseTIR()]
     with target:
-        return tvm.transform.Sequential([*fusion, dlight, with_safe_launches])(module)
+        return tvm.transform.Sequential([*fusion, _schedules(target), with_safe_launches])(module)
+
+
+def pipeline(target: Any) -> Any:
+    """Return TVM's default pipeline for a device, with schedules and launches that cannot fail."""
+    stages = relax.pipeline
+    *legalization, _ = stages.legalize_passes(target)
+    return tvm.transform.Sequential(
+        [
+            *stages.library_dispatch_passes(target),
+            *legalization,
+            _schedules(target),
+            *stages.dataflow_lower_passes(target),
+            *stages.finalize_passes(target),
+            with_safe_launches,
+        ]
+    )
+
+
+def _schedules(target: Any) -> Any:
+    """Return DLight's pass, with a thread for each element of a kernel that it fails on."""
+    *_, default_schedule = relax.pipeline.legalize_passes(target)
+
+    def schedule(function: tirx.PrimFunc, *_: Any) -> tirx.PrimFunc:
+        alone = tvm.IRModule({"main": function})
+        try:
+            return default_schedule(alone)["main"]
+        except tvm.s_tir.ScheduleError:
+            # A rule may take a kernel and then fail, as on one row with two dynamic batch axes.
+            return dlight.ApplyDefaultSchedule(dlight.gpu.Fallback())(alone)["main"]
+
+    return tirx.transform.prim_func_pass(schedule, opt_level=0)
 
 
 @tirx.transform.prim_func_pass(opt_level=0)  # type: ignore[untyped-decorator]
