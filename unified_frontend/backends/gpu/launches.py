@@ -44,7 +44,7 @@ def _schedules(target: Any) -> Any:
     """Return DLight's pass, with a thread for each element of a kernel that it fails on."""
     *_, default_schedule = relax.pipeline.legalize_passes(target)
 
-    def schedule(function: tirx.PrimFunc, *_: Any) -> tirx.PrimFunc:
+    def schedule(function: tirx.PrimFunc, *_: Any) -> Any:
         alone = tvm.IRModule({"main": function})
         try:
             return default_schedule(alone)["main"]
