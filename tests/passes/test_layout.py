@@ -45,5 +45,20 @@ def test_a_reshape_across_channels_and_rows_sees_the_models_order():
     assert transposes(lambda x: ops.reshape(x, (1, 6, 4, 5))) == 4
 
 
+def pool(x):
+    return ops.reduce_window(x, Fn.MAX, Window.of([3], low=[1], high=[1]).embedded(3, 2))
+
+
+def test_a_lone_pool_of_long_rows_stays():
+    assert_unchanged(passes.channels_last, pool, floats(1, 4, 40))
+
+
+def test_a_pool_between_transposes_needs_neither():
+    def function(x):
+        return ops.transpose(pool(ops.transpose(x, (0, 2, 1))), (0, 2, 1))
+
+    assert operators(rewritten(passes.channels_last, function, floats(1, 40, 4))) == "ReduceWindow"
+
+
 def test_a_graph_without_windows_stays():
     assert_unchanged(passes.channels_last, lambda x: ops.softmax(x * x, 1), floats(1, 4, 7, 6))

@@ -10,7 +10,7 @@ from tests.passes.rewriting import (
     rewritten,
 )
 from unified_frontend import passes
-from unified_frontend.ir import ops
+from unified_frontend.ir import Fn, Window, ops
 
 
 def layer(x_scale=0.1, scales=0.01, dtype="int8"):
@@ -40,3 +40,29 @@ NEAR_MISSES = {
 def test_near_misses(name):
     function, depth = NEAR_MISSES[name]
     assert_unchanged(passes.quantized_contractions, function, codes("uint8", 2, depth))
+
+
+def pool(scale=0.1, fn=Fn.MAX, padding=1, initial=None):
+    window = Window.of([3, 3], [2, 2], low=[padding] * 2).embedded(4, 2)
+    return lambda x: ops.reduce_window(ops.dequantize(x, np.float32(scale), 3), fn, window, initial)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("width", [7, 70])
+def test_bytes_are_pooled_as_integers(dtype, width):
+    program = rewritten(passes.quantized_contractions, pool(), codes(dtype, 1, 20, 6, width))
+    assert operators(program) == "ReduceWindow Dequantize"
+
+
+OTHER_POOLS = {
+    "a negative scale": pool(scale=-0.1),
+    "a scale for each column": pool(scale=np.linspace(1, 2, 7)),
+    "a sum": pool(fn=Fn.ADD),
+    "a window of padding alone": pool(padding=3),
+    "an initial value": pool(initial=0.25),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_POOLS)
+def test_other_pools_stay_in_floats(name):
+    assert_unchanged(passes.quantized_contractions, OTHER_POOLS[name], codes("int8", 1, 2, 6, 7))

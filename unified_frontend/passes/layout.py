@@ -17,6 +17,8 @@ from .pipeline import graph_pass
 Order = tuple[int, ...]
 """The axis of the model's tensor that each stored axis is."""
 
+_LONG_ROW = 32
+
 
 def has_channels_last(node: Node) -> bool:
     op = node.op
@@ -61,7 +63,7 @@ class _Layouts(Rewriter):
         orders = [self.stored[x][1] for x in node.inputs if x in self.stored]
         if isinstance(op, ops.ReduceWindow) and not orders and ops.pool_axes(op.window):
             is_last = op.window.axes[-1] == WindowAxis()
-            orders = [] if is_last else [(0, *range(2, rank), 1)]
+            orders = [] if is_last or _has_long_rows(node) else [(0, *range(2, rank), 1)]
         if not orders:
             return None
         order = orders[0]
@@ -77,6 +79,16 @@ class _Layouts(Rewriter):
         if reordered is None:
             return None
         return reordered(*(operand(position, order) for position in range(len(inputs)))), order
+
+
+def _has_long_rows(pool: Node) -> bool:
+    """Whether a pool can run along its input's rows as they lie, which spares two transposes."""
+    assert isinstance(pool.op, ops.ReduceWindow)
+    x = pool.inputs[0]
+    while x.made_by(ops.Reshape):
+        (x,) = x.operands
+    is_long = not dims.at_least(_LONG_ROW - 1, pool.outputs[0].shape[-1])
+    return is_long and pool.op.window.axes[-1].stride <= 2 and not x.made_by(ops.Transpose)
 
 
 def _reshaped(

@@ -1,8 +1,10 @@
-"""Multiplies quantized tensors as integers, where the model dequantizes them first."""
+"""Multiplies and pools quantized tensors as integers, where the model dequantizes them first."""
 
 from __future__ import annotations
 
-from ..ir import Op, Value, dims, ops
+import math
+
+from ..ir import Fn, Op, Value, dims, ops, uniform
 from ..ir.patterns import Rules, const, made_by, rule, var
 from ..ir.types import FLOAT32, INT8, UINT8
 from .pipeline import Pass
@@ -44,4 +46,17 @@ def _split(x: Value) -> tuple[Value, Value] | None:
     return centered, scale
 
 
-quantized_contractions = Pass("quantized_contractions", Rules(_integer_contraction))
+@rule(made_by(ops.ReduceWindow, _DEQUANTIZED, var("initial"), name="pool").of(FLOAT32))
+def _integer_pool(
+    pool: ops.ReduceWindow, codes: Value, scale: Value, zero_point: Value, initial: Value
+) -> Value | None:
+    """max_pool(dequantize(x)) → dequantize(max_pool(x)), since a positive scale keeps the order"""
+    step, zero = uniform(scale), uniform(zero_point)
+    if pool.fn is not Fn.MAX or step is None or zero is None or not 0 < step < math.inf:
+        return None
+    if not pool.window.always_meets_input or not ops.is_identity(initial, Fn.MAX):
+        return None
+    return ops.dequantize(ops.reduce_window(codes, Fn.MAX, pool.window), step, zero)
+
+
+quantized_contractions = Pass("quantized_contractions", Rules(_integer_contraction, _integer_pool))

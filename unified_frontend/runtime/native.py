@@ -62,6 +62,7 @@ class NativeEngine:
 
     def start_profile(self) -> Array:
         """Return an array to which later calls add the nanoseconds of each of `library.origins`."""
+        assert self.library.origins, "a model from a file or from the cache cannot be profiled"
         self.nanoseconds = np.zeros(len(self.library.origins), np.int64)
         for context in self.idle:
             self._profile(context.fields)

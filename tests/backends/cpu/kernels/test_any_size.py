@@ -5,7 +5,7 @@ Every index is checked against its buffer, and each input ends at a page that ma
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.backends.cpu.guards import ANY_CPU, LIKE_ARM, fenced, guarded_model
@@ -14,7 +14,7 @@ from tests.seeding import RNG
 from tests.support import assert_same, graph_of, runner
 from unified_frontend.backends.cpu.processor import Cpu
 from unified_frontend.interop.llvm import this_machine
-from unified_frontend.ir import Fn, Window, dims, ops
+from unified_frontend.ir import Fn, Window, WindowAxis, dims, ops
 
 pytestmark = pytest.mark.slow
 
@@ -152,6 +152,24 @@ def test_pools(data):
         return ops.reduce_window(x, Fn.MAX, window, -9), ops.reduce_window(x, Fn.ADD, window)
 
     compare(data, pools, x, open_axes=(0, 1, 2))
+
+
+@examples(8)
+def test_pools_along_rows(data):
+    window, x = window_and_image(data, "float32", 1)
+    assume(window.axes[-1] != WindowAxis())
+    shape, start = data.draw(
+        st.sampled_from([((2, 3, x.shape[1], -1), 2), ((6, x.shape[1], -1, 1), 1)])
+    )
+    x = numbers("float32", 6, x.shape[1], x.shape[2] + 100).reshape(shape)
+    window = window.embedded(4, start)
+
+    def pools(x):
+        return ops.reduce_window(x, Fn.MAX, window, -9), ops.reduce_window(x, Fn.ADD, window)
+
+    is_in_place = start == 1 or window.axes[-1].stride <= 2
+    kernels = ["row_pool" if is_in_place else "pool"]
+    compare(data, pools, x, open_axes=(0, start, start + 1), kernels=kernels)
 
 
 @examples(5)

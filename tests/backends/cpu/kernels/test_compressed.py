@@ -85,7 +85,7 @@ def test_rounded_activations_on_each_processor(processor):
     for format in FORMATS:
         layer = Layer(*format)
         model = uf.compile(layer.graph(dims.symbol("rows"), rounds=True), target=target)
-        for rows in (1, 3, 19):
+        for rows in (1, 3, 19, 101):
             layer.check(model, rows, rounds=True)
 
 
@@ -100,7 +100,7 @@ def test_floats_stay_floats(format):
     layer.check(runner(graph, "load"), 2, rounds=False)
 
 
-@pytest.mark.parametrize("rows", [1, 5, 16, 21])
+@pytest.mark.parametrize("rows", [1, 5, 16, 21, 77])
 @pytest.mark.parametrize("rounds", [False, True])
 def test_fixed_sizes_stay_in_bounds(rows, rounds):
     layer, cpu = Layer(4, 32, "bytes"), Cpu.of(this_machine())

@@ -37,7 +37,7 @@ from ....codegen.expressions import (
     ravel,
     unravel,
 )
-from ....codegen.kernel import Memory
+from ....codegen.kernel import Kernel, Memory
 from ....ir import Array, Dim, DType, Shape, TensorType, Value, dims, ops
 from ....plan import Packed
 from ..work import estimate, fewest, if_large
@@ -80,6 +80,22 @@ def row_indexer(group: Group, first: int, rows: Shape) -> Callable[[Int], Point]
     return lambda row: unravel(row, group.kernel.shape(rows))
 
 
+class Bands:
+    """Splits blocks of rows evenly into bands of about `typical` blocks. `None` gives one band."""
+
+    def __init__(self, kernel: Kernel, blocks: Int, typical: int | None) -> None:
+        self._kernel, self._blocks = kernel, blocks
+        self.count = kernel.let(greatest((blocks + typical // 2) // typical, 1)) if typical else 1
+        self._height = kernel.let(ceil_divided(blocks, self.count))
+
+    def blocks_of(self, band: Int) -> tuple[Int, Int]:
+        """Return a band's first block, and how many it has."""
+        if is_int(self.count, 1):
+            return 0, self._blocks
+        top = self._kernel.let(band * self._height)
+        return top, self._kernel.let(least(self._blocks - top, self._height))
+
+
 @dataclass(frozen=True)
 class _Panels:
     """A run of panels that take the same tile. `columns` is how many each has, if that is fixed."""
@@ -120,13 +136,12 @@ class _Loops:
 
     def write(self) -> None:
         if self.packed is None:
-            return self._by_panels(1, self.blocks)
+            return self._by_panels(Bands(self.kernel, self.blocks, None))
         if self._are_weights_cached():
             return self._by_blocks()
         row_bytes = 4 * estimate(*self.contraction.depth)
         most = max(self.group.cpu.cache_bytes // 4 // row_bytes, _FEWEST_IN_BAND) // self.full.rows
-        bands = self.kernel.let(greatest((self.blocks + most // 2) // most, 1))
-        return self._by_panels(bands, self.kernel.let(ceil_divided(self.blocks, bands)))
+        return self._by_panels(Bands(self.kernel, self.blocks, most))
 
     def _are_weights_cached(self) -> bool:
         """Whether they fit, and so many rows read them that it is no matter how they got there."""
@@ -151,15 +166,12 @@ class _Loops:
                     self._multiply(batch, run.tile, block, self.whole, weights, totals)
                     self._finish(batch, run, panel, block, totals)
 
-    def _by_panels(self, bands: Int, height: Int) -> None:
-        """Each of the `bands` has `height` blocks of rows."""
+    def _by_panels(self, bands: Bands) -> None:
         kernel = self.kernel
         for run in self._runs():
-            tasks = [*self.batch, bands, run.count]
+            tasks = [*self.batch, bands.count, run.count]
             with kernel.loops(tasks, parallel=self.parallel) as (*batch, band, number):
-                top = kernel.let(band * height)
-                count = height if is_int(bands, 1) else kernel.let(least(self.blocks - top, height))
-                self._band(batch, run, run.first + number, top, count)
+                self._band(batch, run, run.first + number, *bands.blocks_of(band))
 
     def _band(self, batch: Point, run: _Panels, panel: Int, top: Int, count: Int) -> None:
         """Multiply `count` blocks of rows, from the block `top` on, by one panel."""

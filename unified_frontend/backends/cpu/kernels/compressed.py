@@ -42,14 +42,16 @@ from ....ir.ops.compressed import WORD
 from ....ir.types import FLOAT32, INT8, INT16, INT32, UINT8
 from ..instructions import DotInstruction, ShortDotInstruction
 from ..work import if_large
-from .blocking import row_indexer
+from .blocking import Bands, row_indexer
 from .dots import as_bytes, as_words, dot_step, one_word, short_step, widened_pairs
 from .group import Group
-from .prefetching import prefetch, prefetch_stream
+from .prefetching import LINE, prefetch, prefetch_stream
 from .reductions import across_lanes
 from .tiles import Arithmetic, Tile
 
 _AHEAD = 2048  # bytes between the weights that are read and those that are fetched
+_SCALES_AHEAD = 8  # blocks
+_ROWS_IN_BAND = 32
 
 
 def write_panel_dot(group: Group, op: ops.PanelDot, x: Value, *weights: Value) -> None:
@@ -62,11 +64,17 @@ def write_panel_dot(group: Group, op: ops.PanelDot, x: Value, *weights: Value) -
     tall = min(rows, matmul.height) if isinstance(rows, int) else matmul.height
     whole, rest = divided(rows, tall)
     parallel = matmul.is_streamed or if_large(x.type.size, op.columns // 8 + 1)
+    # Where weights are cheap to read again, threads split the rows, so that each core multiplies
+    # those that it has rounded. Arm would have to unpack the weights for each band.
+    are_cached = op.columns * matmul.length * matmul.bits // 8 <= group.cpu.cache_bytes // 4
+    splits_rows = kind is _Rounded and are_cached and group.cpu.threaded
+    bands = Bands(kernel, whole + rest, _ROWS_IN_BAND // matmul.height if splits_rows else None)
 
-    with kernel.loop(matmul.panels, parallel=parallel) as panel:
+    with kernel.loops([bands.count, matmul.panels], parallel=parallel) as (band, panel):
         totals = kernel.scratch(FLOAT32, tall, width)
         matmul.enter(panel, whole if tall > 1 else 0)
-        with kernel.loop(whole + rest) as block:
+        first, count = bands.blocks_of(band)
+        with kernel.loop(count, start=first) as block:
             is_tall = int64(block) < whole
             top = kernel.let(least(block * tall, block + whole * (tall - 1)))
             with contextlib.nullcontext() if is_int(rest, 0) else kernel.when(is_tall):
@@ -133,6 +141,14 @@ class _Matmul:
             [as_words(data[lanes(i * size + j * WORD, self.lanes * WORD)]) for j in self.starts]
             for i in range(count)
         ]
+
+    def prefetch_scales(self, panel: Int, block: Int) -> None:
+        """Fetch the scales of a later block. They can be a fifth of a matrix's bytes."""
+        memory = self.group.memory(self.scales)
+        if memory and self.group.streams and self.blocks > 1:
+            later = memory.row(self.first + panel).row(block + _SCALES_AHEAD)
+            for column in range(0, self.width, LINE // self.scales.dtype.itemsize):
+                prefetch(later, column)
 
     def of_block(self, numbers: Value, panel: Int, block: Int) -> list[Expr]:
         indices = (
@@ -206,6 +222,7 @@ class _Exact(_Matmul):
         (whole,) = self.zeros(1)
         with self.kernel.loop(self.blocks) as block:
             parts = self.zeros(2)  # two chains of sums, which hide each other's latency
+            self.prefetch_scales(panel, block)
 
             def add(k: Int, codes: list[Expr]) -> None:
                 for part, code in zip(parts[0], codes, strict=True):
@@ -293,6 +310,8 @@ class _Rounded(_Matmul):
             block = kernel.let(divided(run, self.block // self.run)[0]) if self.blocks > 1 else 0
             sums = [kernel.let(splat(self.sums([row, run]), self.lanes)) for row in rows]
             starts = [scalars.like(x, 0) for x in sums] if self.zero_point is None else sums
+            if height == 1:
+                self.prefetch_scales(panel, block)
             exact = self._integer_sums(panel, run, rows, starts)
             scales = self.of_block(self.scales, panel, block) if self.blocks > 1 else None
             zero_points = self.of_block(self.zero_points, panel, block)

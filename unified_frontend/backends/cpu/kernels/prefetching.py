@@ -19,7 +19,7 @@ from tvm import tirx
 from ....codegen.expressions import Expr, Int, ceil_divided, dtype_of, int64, least
 from ....codegen.kernel import Memory
 
-_LINE, _PAGE, _PAGES = 64, 4096, 8
+LINE, _PAGE, _PAGES = 64, 4096, 8
 _WINDOW = _PAGES * _PAGE
 
 READING = 16
@@ -36,12 +36,12 @@ def prefetch(memory: Memory, offset: Int) -> None:
 
 def prefetch_stream(memory: Memory, offset: Int, count: int) -> None:
     """Fetch what lies ahead of a reader, which is at `offset` and advances by `count` elements."""
-    size, most = count * _itemsize(memory), _PAGES * _LINE
-    lines = min(1 << (-(-size // _LINE) - 1).bit_length(), _PAGES)
+    size, most = count * _itemsize(memory), _PAGES * LINE
+    lines = min(1 << (-(-size // LINE) - 1).bit_length(), _PAGES)
     for start in range(0, size, most):
         ahead = memory.kernel.let(_address(memory, offset) + (_WINDOW + start))
-        page = (ahead & int64(most - lines * _LINE)) * (_PAGE // _LINE)
-        line = (ahead >> int64(_PAGES.bit_length() - 1)) & int64(_PAGE - _LINE)
+        page = (ahead & int64(most - lines * LINE)) * (_PAGE // LINE)
+        line = (ahead >> int64(_PAGES.bit_length() - 1)) & int64(_PAGE - LINE)
         first = memory.kernel.let((ahead & int64(-_WINDOW)) + page + line)
         for i in range(lines):
             _fetch(memory, first + i * _PAGE)

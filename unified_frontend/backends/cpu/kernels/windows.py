@@ -49,19 +49,26 @@ _UNROLLED_TAPS = 11
 
 def is_pool(op: ops.ReduceWindow, x: Value, initial: Value) -> bool:
     axes = op.window.axes
-    if len(axes) < 3 or not axes[0] == axes[-1] == WindowAxis():
-        return False
+    return len(axes) >= 3 and axes[0] == axes[-1] == WindowAxis() and may_skip_padding(op, initial)
+
+
+def may_skip_padding(op: ops.ReduceWindow, initial: Value) -> bool:
+    """Whether it makes no difference how often the initial value is combined."""
     is_harmless = op.fn in (Fn.MAX, Fn.MIN, Fn.AND, Fn.OR) or ops.is_identity(initial, op.fn)
-    return is_harmless and all(axis.input_dilation == 1 for axis in axes)
+    return is_harmless and all(axis.input_dilation == 1 for axis in op.window)
 
 
-def write_pool(group: Group, op: ops.ReduceWindow, x: Value, initial: Value) -> None:
+def pool_step(group: Group, op: ops.ReduceWindow) -> Accumulate:
     def step(total: Expr, element: Expr) -> Expr:
         if op.skips_nan:
             return tirx.Max(*widest(element, total))  # it gives the second unless the first is more
         return scalars.combine(group.kernel, op.fn, total, element)
 
-    start = group.wide(initial, [])
+    return step
+
+
+def write_pool(group: Group, op: ops.ReduceWindow, x: Value, initial: Value) -> None:
+    step, start = pool_step(group, op), group.wide(initial, [])
     _slide(group, x, Window(op.window.axes[1:-1]), start, lambda tap, channels: step)
 
 
