@@ -65,6 +65,7 @@ class NativeCode:
         self.program = self._backend.prepare(program, passes.FOR_SESSIONS)
         progress.step("Writing kernels")
         self._writer = writer = native.EntryWriter(self._call)
+        self._place_compressed_matrices()
         self.entries = [
             writer.write(f"{prefix}_entry{number}", plan.plan_memory(graph))
             for number, graph in enumerate(self.program.entries.values())
@@ -128,6 +129,12 @@ class NativeCode:
 
     def _cached(self, key: str) -> Any:
         return self._store.get_part(key) if self._store else None
+
+    def _place_compressed_matrices(self) -> None:
+        """Put their codes side by side, so that one matmul's last prefetches serve the next."""
+        nodes = (node for graph in self.program.entries.values() for node in graph.body.walk())
+        for codes in (node.inputs[1] for node in nodes if isinstance(node.op, ops.PanelDot)):
+            self._writer.weights.offset(plan.Packed(codes, codes.type))
 
     def _initial_offset(self, state: State) -> int | None:
         if state.initial is None or not np.frombuffer(state.initial.tobytes(), np.uint8).any():
