@@ -18,7 +18,13 @@ from unified_frontend.build import native_code
 from unified_frontend.codegen.expressions import int64, width
 
 ANY_CPU = [
-    Cpu(vector_bytes, registers, threaded=threaded, cache_bytes=cache_bytes)
+    Cpu(
+        vector_bytes,
+        registers,
+        threaded=threaded,
+        cache_bytes=cache_bytes,
+        interleaves_pages=threaded,
+    )
     for vector_bytes, registers in [(16, 16), (16, 32), (32, 16), (64, 32), (64, 32)]
     for threaded in (False, True)
     for cache_bytes in (2**19, 2**12)

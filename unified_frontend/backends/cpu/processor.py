@@ -48,6 +48,8 @@ class Cpu:
     """The size of one core's second-level cache."""
     prefetches: bool = True
     """Whether it has instructions for that, and caches that gain by them."""
+    interleaves_pages: bool = False
+    """Whether it reads memory faster when prefetches take turns among pages, as Intel's do."""
 
     @staticmethod
     def of(target: Any, *, threaded: bool = True) -> Cpu:
@@ -87,6 +89,7 @@ class Cpu:
             keeps_weights_small=is_embedded,
             cache_bytes=CACHE_BYTES.get(str(target.attrs.get("mcpu")), USUAL_CACHE_BYTES),
             prefetches=not is_embedded,
+            interleaves_pages=has(("sse2",)) and not has(("sse4a",)),  # Only AMD has SSE4a.
         )
 
     def lanes(self, itemsize: int = 4) -> int:

@@ -54,6 +54,12 @@ def test_the_cache_size_comes_from_the_target():
     assert sizes == [2**19, 2**21]
 
 
+def test_only_intel_prefetches_among_pages():
+    names = [("x86_64", "icelake-server"), ("x86_64", "znver3"), ("aarch64", "neoverse-n1")]
+    targets = [{"kind": "llvm", "mtriple": f"{a}-linux-gnu", "mcpu": name} for a, name in names]
+    assert [Cpu.of(Target.of(x).tvm).interleaves_pages for x in targets] == [True, False, False]
+
+
 def test_only_what_leaves_the_cache_is_prefetched():
     large, small = floats(1024, 1024), floats(64, 64)
 

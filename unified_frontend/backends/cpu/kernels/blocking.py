@@ -298,7 +298,8 @@ class _Loops:
         turn = turn if self.packed and self.group.streams else None
 
         def multiply(height: int, are_few: bool) -> None:
-            fetch = prefetch_share(weights, *turn, are_few=are_few) if turn else None
+            cpu = self.group.cpu
+            fetch = prefetch_share(cpu, weights, *turn, are_few=are_few) if turn else None
             arithmetic, adds = contraction.arithmetic, slab is not self.whole
             tile.multiply(
                 kernel, arithmetic, slab.shape, lefts[:height], weights, totals, fetch, adds=adds

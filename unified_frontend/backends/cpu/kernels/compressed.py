@@ -134,7 +134,7 @@ class _Matmul:
         """
         data, size = self.data.row(self.first + panel).row(first), self.width * WORD
         if self.group.streams and rows == 1:
-            prefetch_stream(data, 0, count * size)
+            prefetch_stream(self.group.cpu, data, 0, count * size)
         elif self.group.streams:
             prefetch(data, _AHEAD)
         return [

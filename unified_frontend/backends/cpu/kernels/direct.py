@@ -67,7 +67,7 @@ class DirectMatmul:
         group, right = self.group, self.right
         fetch: Callable[[Memory, Int], None]
         if group.has_dense_rows(right) and dims.at_least(_SHORT_ROW, right.shape[-1]):
-            fetch = functools.partial(prefetch_stream, count=1)
+            fetch = functools.partial(prefetch_stream, group.cpu, count=1)
         else:
             k, j = (k, j + _AHEAD) if self._is_along_depth else (k + _AHEAD, j)
             fetch = prefetch

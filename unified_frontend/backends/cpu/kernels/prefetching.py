@@ -1,8 +1,9 @@
 """Software prefetches, for operands that stream from memory.
 
-A core's own prefetcher runs only a little way ahead within each page. So one core reads memory half
-as fast again when it walks through eight pages side by side. A kernel still reads its weights in
-order, and only its prefetches take turns among the pages of the next 32 kB:
+A stream is fetched a fixed distance ahead, except on Intel's cores. Their own prefetcher runs only
+a little way ahead within each page, so they read memory half as fast again when they walk through
+eight pages side by side. A Zen 5 is a quarter slower that way. On Intel's, a kernel still reads its
+weights in order, and only its prefetches take turns among the pages of the next 32 kB:
 
     line that is read       0       1       ...  7       8       9       ...
     page, line prefetched   0, 0    1, 0    ...  7, 0    0, 1    1, 1    ...
@@ -18,9 +19,11 @@ from tvm import tirx
 
 from ....codegen.expressions import Expr, Int, ceil_divided, dtype_of, int64, least
 from ....codegen.kernel import Memory
+from ..processor import Cpu
 
 LINE, _PAGE, _PAGES = 64, 4096, 8
 _WINDOW = _PAGES * _PAGE
+_DISTANCE = 2 * _PAGE
 
 READING = 16
 """Reading a weight from memory takes about as long as this many multiplications by it."""
@@ -34,9 +37,18 @@ def prefetch(memory: Memory, offset: Int) -> None:
     _fetch(memory, _address(memory, offset))
 
 
-def prefetch_stream(memory: Memory, offset: Int, count: int) -> None:
+def prefetch_stream(cpu: Cpu, memory: Memory, offset: Int, count: int) -> None:
     """Fetch what lies ahead of a reader, which is at `offset` and advances by `count` elements."""
-    size, most = count * _itemsize(memory), _PAGES * LINE
+    size = count * _itemsize(memory)
+    if cpu.interleaves_pages:
+        _fetch_among_pages(memory, offset, size)
+    else:
+        for start in range(0, size, LINE):
+            _fetch(memory, _address(memory, offset) + (_DISTANCE + start))
+
+
+def _fetch_among_pages(memory: Memory, offset: Int, size: int) -> None:
+    most = _PAGES * LINE
     lines = min(1 << (-(-size // LINE) - 1).bit_length(), _PAGES)
     for start in range(0, size, most):
         ahead = memory.kernel.let(_address(memory, offset) + (_WINDOW + start))
@@ -48,7 +60,7 @@ def prefetch_stream(memory: Memory, offset: Int, count: int) -> None:
 
 
 def prefetch_share(
-    panel: Memory, block: Int, blocks: Int, *, are_few: bool
+    cpu: Cpu, panel: Memory, block: Int, blocks: Int, *, are_few: bool
 ) -> Callable[[Int], None]:
     """Return what a tile does at each step, when `blocks` tiles read a panel one after another.
 
@@ -62,7 +74,7 @@ def prefetch_share(
     if not are_few:
         return lambda step: prefetch(panel, start + step * share)
     most = share if isinstance(share, int) else stride
-    return lambda step: prefetch_stream(panel, start + step * share, most)
+    return lambda step: prefetch_stream(cpu, panel, start + step * share, most)
 
 
 def _itemsize(memory: Memory) -> int:

@@ -281,7 +281,7 @@ class _Winograd:
             right = self.matrices.row(place).row(panel)
             are_few = self.strips <= FEW_TILES
             fetch = (
-                prefetch_share(right, strip, self.strips, are_few=are_few)
+                prefetch_share(self.group.cpu, right, strip, self.strips, are_few=are_few)
                 if self.group.streams
                 else None
             )
