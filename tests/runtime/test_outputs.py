@@ -1,5 +1,7 @@
 """Large outputs reuse memory, but only memory that the caller has dropped."""
 
+import sys
+
 import numpy as np
 
 import unified_frontend as uf
@@ -29,6 +31,15 @@ def test_a_dropped_output_serves_the_next_call_that_is_about_as_large():
     first = address(2**18)
     decoy = np.ones(2**18 + 2**15, "float32")  # It would get the memory if that had been freed.
     assert address(2**18 + 64) == first != decoy.ctypes.data
+
+
+def test_dropping_an_output_runs_no_python_that_could_swallow_an_interrupt():
+    model, calls = doubling(), []
+    outputs = model(np.ones(2**16, "float32"))
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    del outputs
+    sys.setprofile(None)
+    assert calls == []
 
 
 def test_an_output_outlives_its_model():

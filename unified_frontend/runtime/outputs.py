@@ -6,6 +6,7 @@ takes longer than filling them.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -23,18 +24,18 @@ RECYCLED_BYTES = 2**17
 class _Lent:
     """NumPy keeps this alive for as long as any array views its memory."""
 
-    def __init__(self, address: int, size: int, release: Callable[[Any], None], owner: Any) -> None:
-        self._release, self._owner = release, owner
-        self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "|u1"}
+    # A finalizer that is written in Python would swallow a KeyboardInterrupt that lands in it.
+    __slots__ = ("__array_interface__", "__del__")
 
-    def __del__(self) -> None:
-        self._release(self._owner)
+    def __init__(self, address: int, size: int, release: Callable[[Any], None], owner: Any) -> None:
+        self.__del__ = functools.partial(release, owner)
+        self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "|u1"}
 
 
 def lent(
     address: int, shape: Sequence[int], dtype: DType, release: Callable[[Any], None], owner: Any
 ) -> Array:
-    """View memory as an array. `release(owner)` runs when the last view of it is gone."""
+    """View memory as an array. The builtin `release` takes `owner` once its last view is gone."""
     memory = _Lent(address, math.prod(shape) * dtype.itemsize, release, owner)
     return np.ndarray(shape, dtype, np.asarray(memory))
 

@@ -70,7 +70,8 @@ class GpuBackend(PortableBackend):
         return module if legalized is None else scheduled(legalized, self.target)
 
     def build(self, module: tvm.IRModule) -> Any:
-        return tvm.compile(module, self.target, relax_pipeline=pipeline(self.target))
+        with self.target:
+            return tvm.compile(module, self.target, relax_pipeline=pipeline(self.target))
 
 
 def _misleads_pipeline(node: Node) -> bool:

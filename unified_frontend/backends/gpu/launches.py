@@ -33,7 +33,8 @@ def pipeline(target: Any) -> Any:
             *stages.library_dispatch_passes(target),
             *legalization,
             _schedules(target),
-            *stages.dataflow_lower_passes(target),
+            # These are the same for every GPU, and TVM's lookup fails for CUDA and ROCm.
+            *relax.backend.gpu_generic.dataflow_lower_passes(target),
             *stages.finalize_passes(target),
             with_safe_launches,
         ]
