@@ -160,6 +160,12 @@ def test_profile_without_a_native_runtime(command, monkeypatch):
     assert nodes == [["Loop", "loop"], ["MatMul", "a"], ["MatMul", "a_1"]]
 
 
+def test_profile_of_a_model_with_nothing_to_compute(command):
+    onnx.save(onnx_text("g (float[4] x) => (float[4] y) { y = Identity(x) }"), "p.onnx")
+    record = command("bench p.onnx --profile --seconds 0 --json")
+    assert record["seconds"] > 0 and "Identity" not in {node["name"] for node in record["profile"]}
+
+
 def test_profile_times_the_build_that_serves_the_call(command):
     """The file gives two sizes one name, and inputs in which they differ need a second build."""
     text = """g (float[n, 64] a, float[n, 64] b) => (y, z) {

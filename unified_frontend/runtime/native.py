@@ -61,8 +61,10 @@ class NativeEngine:
         return _State(arrays, [array.shape for array in arrays])
 
     def start_profile(self) -> Array:
-        """Return an array to which later calls add the nanoseconds of each of `library.origins`."""
-        assert self.library.origins, "a model from a file or from the cache cannot be profiled"
+        """Return an array to which later calls add the nanoseconds of each of `library.origins`.
+
+        The model must have been built in this process, since a saved one has no origins.
+        """
         self.nanoseconds = np.zeros(len(self.library.origins), np.int64)
         for context in self.idle:
             self._profile(context.fields)

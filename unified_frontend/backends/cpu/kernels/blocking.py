@@ -85,8 +85,10 @@ class Bands:
 
     def __init__(self, kernel: Kernel, blocks: Int, typical: int | None) -> None:
         self._kernel, self._blocks = kernel, blocks
-        self.count = kernel.let(greatest((blocks + typical // 2) // typical, 1)) if typical else 1
-        self._height = kernel.let(ceil_divided(blocks, self.count))
+        wanted = kernel.let(greatest((blocks + typical // 2) // typical, 1)) if typical else 1
+        self._height = kernel.let(greatest(ceil_divided(blocks, wanted), 1))
+        # Rounding the height up can leave the last bands empty, which would idle their threads.
+        self.count = 1 if is_int(wanted, 1) else kernel.let(ceil_divided(blocks, self._height))
 
     def blocks_of(self, band: Int) -> tuple[Int, Int]:
         """Return a band's first block, and how many it has."""

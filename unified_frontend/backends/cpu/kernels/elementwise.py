@@ -31,9 +31,8 @@ from ....ir.types import BOOL
 from ..rewrites.repeats import interleaved_parts
 from ..work import estimate, if_large
 from .group import Group, flat_index
+from .prefetching import LINE
 from .shuffles import transposed
-
-_LINE_BYTES = 64
 
 
 def write_elementwise(group: Group) -> None:
@@ -119,7 +118,7 @@ def _concat(group: Group, axis: int, parallel: Parallel) -> None:
     """Part by part, or else row by row, where a thin part would visit every cache line again."""
     kernel, parts = group.kernel, group.result.operands
     runs = [estimate(*part.shape[axis:]) for part in parts]
-    is_by_rows = min(runs) * group.result.dtype.itemsize < _LINE_BYTES <= max(runs)
+    is_by_rows = min(runs) * group.result.dtype.itemsize < LINE <= max(runs)
     shared = axis if is_by_rows and estimate(*group.result.shape[:axis]) > 1 else 0
 
     def store(outer: Index, part: Value, start: Int, inner: Index) -> None:

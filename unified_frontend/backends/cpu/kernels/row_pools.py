@@ -25,7 +25,7 @@ from ....codegen.expressions import (
 from ....ir import Value, WindowAxis, dims, ops
 from ..work import if_large
 from .group import Group
-from .windows import may_skip_padding, pool_step
+from .windows import may_skip_padding, pool_step, tap_position
 
 _FEWEST_POSITIONS = 16
 _LONGEST_STRIDE = 4
@@ -65,8 +65,7 @@ def write_row_pool(group: Group, op: ops.ReduceWindow, x: Value, initial: Value)
         def combine_rows(at: Index) -> None:
             total = kernel.variable(splat(fill, lane_count(at[0])))
             with kernel.loops(kernel.shape([a.size for a in outer])) as tap:
-                steps = zip(row, tap, outer, strict=True)
-                place = [i * a.stride + j * a.dilation - kernel.size(a.low) for i, j, a in steps]
+                place = tap_position(group, outer, row, tap)
                 bounds = zip(place, heights, outer, strict=True)
                 inside = [
                     tirx.And(int64(i) >= 0, int64(i) < n) for i, n, a in bounds if a != WindowAxis()

@@ -17,7 +17,7 @@ plain loops over taps, which skip a row that lies in the padding.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
@@ -87,6 +87,12 @@ def write_depthwise(group: Group, op: ops.Conv, x: Value, weights: Value) -> Non
     _slide(group, x, op.window, scalars.number(0, dtype), weighted, edge_lanes)
 
 
+def tap_position(group: Group, axes: Sequence[WindowAxis], at: Point, tap: Point) -> list[Int]:
+    """Return where a tap of the window at `at` lies in the input, which may be in the padding."""
+    steps = zip(at, tap, axes, strict=True)
+    return [i * a.stride + j * a.dilation - group.kernel.size(a.low) for i, j, a in steps]
+
+
 def _slide(
     group: Group,
     x: Value,
@@ -109,8 +115,7 @@ def _slide(
         unrolled = last.size if is_inside and isinstance(last.size, int) else 1
         taps = kernel.shape([*window.sizes[:-1], last.size // unrolled])
         with kernel.loops(taps) as (*tap, column):
-            steps = zip(row[1:], tap, outer, strict=True)
-            place = [i * a.stride + j * a.dilation - kernel.size(a.low) for i, j, a in steps]
+            place = tap_position(group, outer, row[1:], tap)
             start = kernel.let(first * last.stride + column * last.dilation - low)
             bounds = [*zip(place, heights, strict=True), *[(start, length)] * (not is_inside)]
             inside = [tirx.And(int64(i) >= 0, int64(i) < size) for i, size in bounds]
