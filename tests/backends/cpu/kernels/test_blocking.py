@@ -1,6 +1,7 @@
-"""Matmuls and convolutions that are cut up for the cache, or that have very few columns."""
+"""Kernels that are cut up or prefetched for the cache, and those with very few columns."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from tests.backends.cpu.selection import chosen_kernels
 from tests.passes.rewriting import as_weight, codes, floats
 from tests.support import assert_same, graph_of, runner
 from unified_frontend.backends.cpu import CpuBackend
-from unified_frontend.backends.cpu.kernels import narrow, winograd
+from unified_frontend.backends.cpu.kernels import narrow, prefetching, winograd
 from unified_frontend.backends.cpu.processor import Cpu
 from unified_frontend.build.targets import Target
 from unified_frontend.interop.llvm import this_machine
@@ -70,6 +71,17 @@ def test_only_what_leaves_the_cache_is_prefetched():
     prepared = CpuBackend(this_machine()).prepare(graph_of(network, floats(1, 1024)))
     fused = (node.op for node in prepared.main.body.walk() if isinstance(node.op, ops.Fused))
     assert [op.streams for op in fused if op.anchor] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_prefetched"), [((300, 41), True), ((41, 300), True), ((41, 50), False)]
+)
+def test_a_transpose_that_leaves_the_cache_is_prefetched(shape, is_prefetched):
+    x = floats(*shape)
+    graph = graph_of(lambda x: ops.transpose(-x, [1, 0]), x)
+    with mock.patch.object(prefetching, "_fetch", wraps=prefetching._fetch) as fetch:
+        assert_same(guarded_model(graph, SMALL_CACHE)(x), [-x.T])
+    assert fetch.called == is_prefetched
 
 
 @pytest.mark.parametrize(("window", "inputs", "outputs"), [((1, 128), 1, 1), ((3, 3), 16, 1)])

@@ -13,6 +13,7 @@ from ....codegen.expressions import (
     Index,
     Int,
     Lanes,
+    Point,
     ceil_divided,
     int64,
     is_int,
@@ -31,8 +32,10 @@ from ....ir.types import BOOL
 from ..rewrites.repeats import interleaved_parts
 from ..work import estimate, if_large
 from .group import Group, flat_index
-from .prefetching import LINE
+from .prefetching import LINE, prefetch
 from .shuffles import transposed
+
+_LINES_AHEAD = 2
 
 
 def write_elementwise(group: Group) -> None:
@@ -67,6 +70,8 @@ def _by_squares(group: Group, across: int, last: int, parallel: Parallel) -> Non
     order = [*range(len(shape))]
     if estimate(group.result.shape[across]) < estimate(group.result.shape[last]):
         order.append(order.pop(across))
+    itemsize = group.result.dtype.itemsize
+    leaves_cache = estimate(*group.result.shape) * itemsize > group.cpu.cache_bytes
     with kernel.loops(ops.by_role(blocks, order), parallel=parallel) as block:
         start = dict(zip(order, block, strict=True))
         start |= {a: kernel.let(least(start[a] * count, shape[a] - count)) for a in (across, last)}
@@ -75,6 +80,18 @@ def _by_squares(group: Group, across: int, last: int, parallel: Parallel) -> Non
             moved = start | {along: lanes(start[along], count), other: start[other] + i}
             return [moved[a] for a in range(len(shape))]
 
+        def ahead(along: int, other: int, i: Int) -> Point:
+            step = _LINES_AHEAD * LINE // itemsize
+            moved = start | {along: start[along] + step, other: start[other] + i}
+            return [moved[a] for a in range(len(shape))]
+
+        if leaves_cache and group.cpu.prefetches:
+            # The inner loop visits more rows of one side than the core's own prefetcher follows.
+            with kernel.loop(count) as i:
+                if order[-1] == across:
+                    prefetch(group.output, ravel(ahead(last, across, i), shape))
+                else:
+                    group.prefetch(group.result, ahead(across, last, i), prefetch)
         square = kernel.scratch(group.result.dtype, count, count)
         with kernel.loop(count) as i:
             square.store([i, lanes(0, count)], group.element(group.result, index(across, last, i)))
