@@ -65,7 +65,7 @@ LAYERS = {
 
 
 def busiest_loop(text):
-    """Of the blocks that end by jumping to their own start, the one with the most dot products."""
+    """Find the innermost loop of the assembly that has the most dot products."""
     loops = re.finditer(
         r"^(\.LBB\w+):.*\n((?:(?!\.LBB).*\n)*?\s*(?:b\.\w+|cbn?z|tbn?z)\s.*\1\n)",
         text,

@@ -74,7 +74,7 @@ def race(path, inputs, threads):
 
 
 def against_openvino(path, inputs):
-    """In float32, where by default it might compute in bfloat16. None if it refuses the model."""
+    """Race OpenVINO in float32, not its default bfloat16. Return None if it refuses the model."""
     import openvino
 
     arrays, model = (

@@ -34,7 +34,7 @@ for _ in sys.stdin:
         times.append(time.perf_counter() - start)
     print(statistics.median(times), flush=True)
 """
-"""It uses only what every release has."""
+"""The program that times a model. It uses only what every release has."""
 
 
 @contextlib.contextmanager

@@ -62,7 +62,7 @@ def onnx_runtime(path, threads):
 
 
 def llama_cpp(path, threads):
-    """It gives only the last token's logits, which spares it a fifth of a prompt's arithmetic."""
+    """Run llama.cpp. Giving only the last logits spares it a fifth of a prompt's arithmetic."""
     from llama_cpp import Llama
 
     options = {"n_threads": threads, "n_threads_batch": threads, "flash_attn": False}

@@ -57,7 +57,7 @@ class Journal:
 
 
 def kind_of(error):
-    """Its type, and the innermost function of the package that it came through."""
+    """Name an error by its type and the innermost function of the package that it came through."""
     while type(error).__name__ == "InternalError" and error.__cause__:
         error = error.__cause__
     frames = traceback.extract_tb(error.__traceback__)

@@ -44,7 +44,7 @@ DECODER = f"""<ir_version: 10, opset_import: ["": 21]>
 
 
 class Server:
-    """It has two versions of a model. Small integers keep their products exact."""
+    """A server with two versions of a model. Small integers keep their matmuls exact."""
 
     def __init__(self, folder):
         generator = np.random.default_rng(0)

@@ -152,7 +152,7 @@ class Program:
         return replace(self, entries=entries)
 
     def map_always(self, transform: Callable[[EntryGraph], EntryGraph]) -> Program:
-        """As `map`, and whatever is read again for other calls is transformed too."""
+        """Transform each entry point, and also whatever is read again for other calls."""
         program, reread = self.map(transform), self.reread
         if reread is None:
             return program

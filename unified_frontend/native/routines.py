@@ -95,7 +95,7 @@ class _Writer:
         return old
 
     def _loop(self, old: Any) -> Any:
-        """With a counter of 32 bits, LLVM narrows the indices that follow from it too."""
+        """Give a loop a 32-bit counter where indices have 32 bits, so that LLVM narrows them."""
         body, variable = self.statement(old.body), old.loop_var
         if self._index_bits == 64 or dtype_of(variable) == "int32":
             return tirx.For(variable, old.min, old.extent, old.kind, body)

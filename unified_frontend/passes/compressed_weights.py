@@ -37,7 +37,7 @@ _REPEATED = made_by(ops.Reshape, made_by(ops.Expand, var("numbers")).named("repe
 
 @graph_pass()
 def keep_compressed(graph: EntryGraph) -> EntryGraph:
-    """It also spells each `ExpertDot` out, whose matmuls then read the matrices that it kept."""
+    """Keep quantized weights compressed, and spell each `ExpertDot` out as matmuls on them."""
     gathers = (node for node in graph.body.walk() if node.op == ops.Gather((0,)))
     tables = [node.inputs[0] for node in gathers if is_lookup(*node.inputs)]
     graph = Rules(as_loop)(_Keeper(tables).graph(graph))

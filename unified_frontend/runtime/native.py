@@ -189,7 +189,7 @@ class _Function:
         return types
 
     def call(self, inputs: Sequence[Any], state: _State | None, seed: int) -> tuple[Any, ...]:
-        """Its loops are spelled out, since a comprehension costs as much as a small model."""
+        """Run the model. Loops are spelled out: a comprehension costs as much as a small model."""
         tensors = inputs if self._are_ready(inputs) else self._converted(inputs)
         idle = self._engine.idle
         try:

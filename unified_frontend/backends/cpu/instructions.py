@@ -58,7 +58,7 @@ class DotInstruction:
     intrinsic: str | None
     """LLVM's name for `(total, left, right)`, with a field for the `bits` of a vector."""
     rows: int = 1
-    """With 2, it multiplies matrices: 2 rows by 2 columns give the 4 lanes, row by row."""
+    """The rows that it takes. With 2, the 4 lanes hold 2 rows by 2 columns, row by row."""
     picks_lane: bool = False
     """Whether its last operand may be one lane of a vector, so that a load serves several steps."""
     largest_weight: int | None = None

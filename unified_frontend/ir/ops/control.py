@@ -151,7 +151,7 @@ class While(Op):
     body: Region
     open_sizes: tuple[Symbolic, ...] = ()
     is_one_operator: bool = False
-    """It spells out an operator that always ends, so that it neither fails nor is interrupted."""
+    """The loop spells out an operator that always ends, so it neither fails nor is interrupted."""
 
     is_control_flow = True
     may_alias = True

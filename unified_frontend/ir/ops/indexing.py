@@ -103,7 +103,7 @@ class Scatter(Op):
     is_unique: bool = False
     """No two updates are for one element, so that they may be applied all at once."""
     appends: bool = False
-    """It writes only a buffer's spare room, so neither a reader nor a failed call can tell."""
+    """Only a buffer's spare room is written, so neither a reader nor a failed call can tell."""
 
     is_sequential = True
 

@@ -28,7 +28,7 @@ class Tensor:
         *,
         read_only: str | None = None,
     ) -> None:
-        """With a parent but no `view`, it is the same tensor under a memory layout of its own."""
+        """A tensor with a parent but no `view` is that parent in another memory layout."""
         self.meta, self._parent, self._view = meta, parent, view
         self._base: Tensor = parent._base if parent else self
         self._value, self._read_only = value, read_only

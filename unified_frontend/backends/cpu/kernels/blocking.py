@@ -115,7 +115,7 @@ class _Slab:
     start: Point
     shape: Sequence[Int]
     is_last: Expr | None = None
-    """It is `None` if this slab is the whole depth."""
+    """Whether this slab is the last one, or `None` if it is the whole depth."""
 
     def step(self, inner: Sequence[P]) -> list[P]:
         return [cast(P, plus(i, start)) for i, start in zip(inner, self.start, strict=True)]

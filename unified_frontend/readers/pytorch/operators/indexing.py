@@ -82,7 +82,7 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Value:
-    """Its attributes concern only gradients."""
+    """Look up rows of the table. The attributes concern only gradients."""
     return ops.take(table, ids, 0, _STRICT)
 
 
@@ -109,7 +109,10 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int = -1,
 ) -> Sequence[Value | None]:
-    """Its other three results serve the gradient, and differ between PyTorch's own kernels."""
+    """Reduce each bag of rows. The other three results serve only the gradient.
+
+    They differ between PyTorch's own kernels.
+    """
     reduce = choose({0: "sum", 1: "mean", 2: "amax"}, mode, "mode")
     count, one = with_rank(ids, 1).shape[0], ops.constant(1, INT64)
     starts = ops.scatter(ops.full([count], 0, INT64), {0: with_rank(offsets, 1)}, one, Fn.ADD)

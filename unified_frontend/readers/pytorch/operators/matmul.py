@@ -25,7 +25,7 @@ def linear(x: Value, weight: Value, *, bias: Value | None = None, site: Site) ->
 
 
 def _added(x: Value, matmul: Value, beta: Scalar, alpha: Scalar, site: Site) -> Value:
-    """With a `beta` of zero, a NaN in `x` does not spread."""
+    """Return `alpha * matmul + beta * x`. With a `beta` of zero, a NaN in `x` does not spread."""
     matmul = matmul * site.promoted(alpha)
     return matmul if beta == 0 else matmul + site.promoted(x) * site.promoted(beta)
 

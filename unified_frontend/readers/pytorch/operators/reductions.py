@@ -71,7 +71,7 @@ def _running(fn: Fn) -> Rule:
 
 def _running_extreme(fn: Fn) -> Rule:
     def rule(x: Value, dim: int) -> Sequence[Value]:
-        """Of equal elements, the position is the last one's."""
+        """Return the running extreme and its position. The last of equal elements wins."""
         x = vector(x)
         best = ops.cumulative(x, fn, dim)
         places = ops.iota(x.shape[dim], axis=dim, rank=x.rank)
