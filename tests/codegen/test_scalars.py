@@ -6,6 +6,7 @@ Integers are checked against Python's own, and floats against float64 rounded on
 import itertools
 import math
 import operator
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
@@ -169,7 +170,18 @@ def test_functions_of_booleans():
     check_functions(table, [np.tile(x, 9) for x in every_pair("bool")], in_python)
 
 
+def rounded_once(number, dtype):
+    """The nearest number of a float type, in exact arithmetic. A tie goes to the even one."""
+    if not math.isfinite(number):
+        return number
+    info = ml_dtypes.finfo(dtype)
+    step = 2.0 ** (max(math.frexp(number)[1] - 1, info.minexp) - info.nmant)
+    return math.copysign(round(Fraction(number) / Fraction(step)) * step, number)
+
+
 def converted(x, dtype):
+    if dtype in FLOATS:
+        return np.array([rounded_once(number, dtype) for number in x.tolist()]).astype(dtype)
     if dtype not in INTEGERS:
         return x.astype(dtype)
     if x.dtype.name not in FLOATS:
@@ -184,6 +196,14 @@ def test_conversions_saturate_floats_and_wrap_integers(source):
     x, targets = edge_cases(source), ("bool", "int8", "uint16", *INTEGERS[4:], *FLOATS)
     expected = [converted(x, dtype) for dtype in targets]
     assert_right(targets, lambda x: [ops.cast(x, dtype) for dtype in targets], [x], expected)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_a_double_just_past_a_tie_is_rounded_once(dtype):
+    step = float(ml_dtypes.finfo(dtype).eps)
+    x = 1 + np.array([step / 2 + 2**-40, step / 2, 3 * step / 2 - 2**-40])
+    expected = np.array([1 + step, 1, 1 + step]).astype(dtype)
+    assert_right([dtype], lambda x: [ops.cast(x, dtype)], [x], [expected])
 
 
 # Each holds in the algebra of real numbers or of unbounded integers, which TVM likes to apply.

@@ -39,12 +39,21 @@ def convert(x: Array, dtype: DType) -> Array:
         x = x.real
     if dtype == BOOL:
         return np.asarray(x != 0)
+    if types.is_float(dtype) and dtype.itemsize < 4 <= x.itemsize and x.dtype != np.float32:
+        x = _rounded_to_odd(x.astype(np.float64))  # Before 0.7, ml_dtypes would round twice.
     if not (types.is_float(x.dtype) and types.is_integer(dtype)):
         return x.astype(dtype)
     lowest, highest = (np.array(limit, dtype) for limit in types.limits(dtype))
     x = np.nan_to_num(x.astype(np.float64))
     inside = np.where(x <= float(lowest), lowest, np.trunc(x).astype(dtype))
     return np.where(x >= float(highest), highest, inside)
+
+
+def _rounded_to_odd(x: Array) -> Array:
+    """Turn float64 into float32 that keeps a trace of the lost bits, so that it can round again."""
+    nearest = x.astype(np.float32)
+    toward_zero = nearest.view(np.int32) - (np.abs(nearest) > np.abs(x))
+    return np.asarray(toward_zero | (nearest != x)).view(np.float32)
 
 
 def _divide(a: Array, b: Array) -> Array:
