@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import seeding
+from tests import machine_code, seeding
 from unified_frontend import cli
 from unified_frontend.passes import Pass
 
 os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "0")
-os.environ.setdefault("UNIFIED_FRONTEND_CACHE_MB", "0")
+os.environ["UNIFIED_FRONTEND_CACHE_MB"] = "0"
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 settings.register_profile(
@@ -49,6 +49,20 @@ def pytest_collectstart(collector):
 
 def pytest_runtest_setup(item):
     seeding.seed(item.nodeid)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def kept_machine_code(pytestconfig):
+    """`pytest --cache-clear` starts afresh."""
+    with machine_code.kept_in(pytestconfig.cache.mkdir("machine_code")):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def reused_objects(request, monkeypatch):
+    """The tests of the toolchain and of the package's own cache get no help."""
+    if request.path.parent.name != "build":
+        machine_code.reuse_objects(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

@@ -6,12 +6,13 @@ import numpy as np
 import tvm
 
 import unified_frontend as uf
-from tests import opencl
-from unified_frontend.build.libraries import of_executable
+from tests import machine_code, opencl
 from unified_frontend.build.targets import Target
 from unified_frontend.ir import MAIN, EntryGraph, Program, Spec, TensorType
 from unified_frontend.ir.builder import evaluate, trace
 from unified_frontend.runtime import RunOptions
+from unified_frontend.runtime.interface import Interface
+from unified_frontend.runtime.library import Library
 
 BUILDS = tuple(os.environ.get("TEST_BUILDS", "load,compile").split(","))
 WAYS = ("evaluate", *BUILDS)
@@ -38,8 +39,9 @@ def runner(source, via, **options):
 
 def built(module, graph, target):
     """A model that runs what plain `tvm.compile` makes of the graph's module."""
-    executable = tvm.compile(module, target)
-    return uf.Model(of_executable(graph, executable, Target.of(target)), RunOptions(threads=1))
+    interface = Interface.of(graph, (), takes_weights=False)
+    code = machine_code.plain_library(module, target)
+    return uf.Model(Library(interface, Target.of(target).platform, code), RunOptions(threads=1))
 
 
 def assert_same(actual, expected, rtol=1e-5, atol=1e-6):

@@ -20,10 +20,10 @@ from tvm.relax.backend.patterns import (
 )
 
 import unified_frontend as uf
-from tests import opencl
+from tests import machine_code, opencl
 from tests.networks import FORMATS, NETWORKS
 from tests.passes.rewriting import as_weight, codes, floats, weight
-from tests.support import assert_same, graph_of, runner
+from tests.support import PLAIN, assert_same, graph_of, runner
 from unified_frontend.ir import Fn, dims, ops
 
 each_format = pytest.mark.parametrize("format", FORMATS)
@@ -42,9 +42,9 @@ def composites(module):
     return set(re.findall(r'"Composite": "([\w.]+)"', module.script()))
 
 
-def run(module, *inputs, target="llvm"):
-    device = tvm.device(tvm.target.Target(target).get_target_device_type())
-    main = relax.VirtualMachine(tvm.compile(module, target), device)["main"]
+def run(module, *inputs, target=PLAIN):
+    device = tvm.device(target.get_target_device_type())
+    main = relax.VirtualMachine(machine_code.plain_module(module, target), device)["main"]
     return main(*(tvm.runtime.tensor(x, device) for x in inputs)).numpy()
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from .. import lowering, native, passes, plan
 from ..backends.gpu import GpuBackend
-from ..errors import Failure, FrontendError
-from ..ir import Array, Program
+from ..errors import FrontendError
+from ..ir import Program
 from ..runtime import Interface, Library
 from ..runtime.interface import NativeOutput
 from ..system import progress
@@ -54,20 +54,10 @@ def for_device(program: Program, target: Target) -> Library:
     program, apart = backend.prepare(program, passes.FOR_SESSIONS), lowering.Apart()
     module = lowering.lower(program, lambda x: plan.plan_calls(x, owns_state=True), backend, apart)
     progress.step("Compiling")
-    return of_executable(program, backend.build(module), target, apart.weights, [*apart.failures])
-
-
-def of_executable(
-    program: Program,
-    executable: Any,
-    target: Target,
-    weights: Sequence[Array] | None = None,
-    failures: Sequence[Failure] = (),
-) -> Library:
-    """Wrap what `tvm.compile` gave. With `weights`, each entry point takes them last."""
-    interface = Interface.of(program, failures, takes_weights=weights is not None)
+    executable = backend.build(module)
+    interface = Interface.of(program, [*apart.failures], takes_weights=True)
     progress.step("Writing machine code")
-    return Library(interface, target.platform, _linked(executable, target), weights or ())
+    return Library(interface, target.platform, _linked(executable, target), apart.weights)
 
 
 def _linked(executable: Any, target: Target) -> bytes:
